@@ -1,0 +1,41 @@
+// Reads a live, finished or killed run.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "stepscope/types.hpp"
+
+namespace stepscope {
+
+/// Every point of one series, in recorded order. Steps redone after a resume appear twice.
+struct Series {
+  std::vector<std::int64_t> steps;
+  std::vector<double> values;
+};
+
+/// Each call reads the files as they stand then, and throws Error if they cannot be read.
+class RecordedRun {
+ public:
+  /// Opens a run's own directory, or the newest run in a directory of runs.
+  explicit RecordedRun(const std::filesystem::path& directory);
+
+  /// The summary that `stepscope show --json` prints.
+  [[nodiscard]] std::string summary_json() const;
+  /// The table that `stepscope show` prints, without colour.
+  [[nodiscard]] std::string summary_text() const;
+
+  /// The logged names, in order of first use.
+  [[nodiscard]] std::vector<std::string> series_names(int rank = 0) const;
+  [[nodiscard]] Series series(std::string_view name, int rank = 0) const;
+
+  [[nodiscard]] const std::filesystem::path& directory() const { return directory_; }
+
+ private:
+  std::filesystem::path directory_;
+};
+
+}  // namespace stepscope

@@ -1,0 +1,117 @@
+#include "store/blocks.hpp"
+
+#include <algorithm>
+#include <cerrno>
+
+#include "stepscope/types.hpp"
+#include "store/crc32c.hpp"
+#include "store/encoding.hpp"
+#include "store/limits.hpp"
+
+namespace stepscope::store {
+namespace {
+
+constexpr std::string_view kFileMagic = "stepscope\n";
+constexpr std::string_view kBlockMagic = "\xB7SB";
+constexpr std::size_t kReadAheadBytes = std::size_t{64} << 10;
+
+struct Header {
+  std::uint32_t length;
+  std::uint64_t stream_offset;
+  std::uint32_t payload_crc;
+};
+
+std::optional<Header> parse_header(std::string_view bytes) {
+  if (!bytes.starts_with(kBlockMagic) || bytes[3] != kFormatVersion ||
+      crc32c(bytes.substr(0, 20)) != load_word<std::uint32_t>(&bytes[20])) {
+    return std::nullopt;
+  }
+  const Header header{load_word<std::uint32_t>(&bytes[4]), load_word<std::uint64_t>(&bytes[8]),
+                      load_word<std::uint32_t>(&bytes[16])};
+  return header.length <= kMaxBlockBytes ? std::optional(header) : std::nullopt;
+}
+
+}  // namespace
+
+std::string preamble() {
+  std::string bytes(kFileMagic);
+  append_word(bytes, kFormatVersion);
+  return bytes;
+}
+
+std::string block_header(std::uint64_t stream_offset, std::string_view first,
+                         std::string_view second) {
+  std::string header(kBlockMagic);
+  append_word(header, static_cast<std::uint8_t>(kFormatVersion));
+  append_word(header, static_cast<std::uint32_t>(first.size() + second.size()));
+  append_word(header, stream_offset);
+  append_word(header, crc32c(second, crc32c(first)));
+  append_word(header, crc32c(header));
+  return header;
+}
+
+void append_block(std::string& out, std::uint64_t stream_offset, std::string_view payload) {
+  out += block_header(stream_offset, payload);
+  out += payload;
+}
+
+BlockReader::BlockReader(const std::filesystem::path& path) : file_(File::open_to_read(path)) {
+  if (!file_) {
+    const std::string cause = describe_errno(errno);
+    throw Error("cannot read " + path.string() + ": " + cause + "; check the file's permissions");
+  }
+  std::string start;
+  file_.read(0, kPreambleBytes, start);
+  // A process that has just created its file, or was killed then, leaves less than a preamble.
+  if (preamble().starts_with(start)) return;
+  if (start.size() < kPreambleBytes || !start.starts_with(kFileMagic)) {
+    throw Error(path.string() + " is not a stepscope log; move it out of the run's directory");
+  }
+  const auto version = load_word<std::uint16_t>(&start[kFileMagic.size()]);
+  throw Error(path.string() + " has format version " + std::to_string(version) +
+              ", and this stepscope reads version " + std::to_string(kFormatVersion) +
+              "; upgrade stepscope");
+}
+
+std::string_view BlockReader::peek(std::size_t size) {
+  if (offset_ + size > buffer_offset_ + buffer_.size()) {
+    buffer_offset_ = offset_;
+    file_.read(offset_, std::max(size, kReadAheadBytes), buffer_);
+  }
+  return std::string_view(buffer_).substr(offset_ - buffer_offset_, size);
+}
+
+void BlockReader::skip_to_next_magic() {
+  const std::string_view rest = std::string_view(buffer_).substr(offset_ - buffer_offset_);
+  const std::size_t distance = std::min(rest.find(kBlockMagic.front(), 1), rest.size());
+  offset_ += distance;
+  damage_.skipped_bytes += distance;
+}
+
+std::optional<Block> BlockReader::next() {
+  while (!damage_.torn_tail) {
+    const std::string_view start = peek(kBlockHeaderBytes);
+    if (start.size() < kBlockHeaderBytes) {
+      damage_.torn_tail = !start.empty();
+      break;
+    }
+    const std::optional<Header> header = parse_header(start);
+    if (!header) {
+      skip_to_next_magic();
+      continue;
+    }
+    offset_ += kBlockHeaderBytes;
+    const Block block{header->stream_offset, peek(header->length)};
+    if (block.payload.size() < header->length) {
+      damage_.torn_tail = true;
+      return block;
+    }
+    offset_ += header->length;
+    if (block.stream_offset != kOutsideStream) stream_end_ = block.stream_offset + header->length;
+    if (crc32c(block.payload) == header->payload_crc) return block;
+    damage_.skipped_bytes += kBlockHeaderBytes + header->length;
+  }
+  return std::nullopt;
+}
+
+}  // namespace stepscope::store

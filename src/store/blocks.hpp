@@ -1,0 +1,75 @@
+// A log file is a preamble and then blocks of whole records.
+//
+//   preamble = "stepscope\n" | format version (u16)
+//   block    = "\xB7SB" | format version (u8) | payload length (u32) | stream offset (u64)
+//              | payload CRC (u32) | CRC of the 20 bytes before it (u32) | payload
+//
+// The stream is all that went through the process's ring. A block's stream offset says which part
+// it holds, so a reader knows where to go on in the ring. The header has a checksum of its own so
+// that a length can be trusted before the payload is read, and so that looking for the next block
+// after damage costs a constant for each byte.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "store/file.hpp"
+
+namespace stepscope::store {
+
+inline constexpr std::uint16_t kFormatVersion = 1;
+inline constexpr std::size_t kPreambleBytes = 12;
+inline constexpr std::size_t kBlockHeaderBytes = 24;
+
+/// The stream offset of a block whose records did not pass through the ring.
+inline constexpr std::uint64_t kOutsideStream = ~std::uint64_t{0};
+
+std::string preamble();
+
+/// The header for a payload given in two parts, as it lies in a ring that has wrapped.
+std::string block_header(std::uint64_t stream_offset, std::string_view first,
+                         std::string_view second = {});
+
+void append_block(std::string& out, std::uint64_t stream_offset, std::string_view payload);
+
+struct Block {
+  std::uint64_t stream_offset = 0;
+  std::string_view payload;  ///< Valid until the next block is read.
+};
+
+/// What was wrong with a file.
+struct Damage {
+  std::uint64_t skipped_bytes = 0;  ///< Failed a checksum.
+  std::uint64_t malformed_records = 0;
+  bool torn_tail = false;  ///< The file ends inside a block.
+};
+
+class BlockReader {
+ public:
+  /// Throws Error if the file is unreadable, is not a log, or has a newer format.
+  explicit BlockReader(const std::filesystem::path& path);
+
+  /// The next block. A torn last block is given as far as it goes, unchecked.
+  std::optional<Block> next();
+
+  [[nodiscard]] const Damage& damage() const { return damage_; }
+  /// How far into the stream the blocks so far reach, damaged ones included and a torn one not.
+  [[nodiscard]] std::uint64_t stream_end() const { return stream_end_; }
+
+ private:
+  /// Up to `size` bytes at the reading position.
+  std::string_view peek(std::size_t size);
+  void skip_to_next_magic();
+
+  File file_;
+  std::string buffer_;
+  std::uint64_t buffer_offset_ = 0;
+  std::uint64_t offset_ = kPreambleBytes;
+  std::uint64_t stream_end_ = 0;
+  Damage damage_;
+};
+
+}  // namespace stepscope::store

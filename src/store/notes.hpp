@@ -1,0 +1,83 @@
+// The kinds of Note. Each is a JSON object whose keys are the fields below. Readers ignore keys
+// and kinds that they do not know, and a missing key keeps its default.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "store/records.hpp"
+
+namespace stepscope::store {
+
+/// The first record of every file.
+struct ProcessNote {
+  static constexpr std::string_view kKind = "process";
+  std::string run_id{};
+  int attempt = 0;
+  int rank = 0;
+  int local_rank = 0;
+  int world_size = 1;
+  std::string host{};
+  std::int64_t pid = 0;
+  std::string pid_scope{};        ///< The boot and PID namespace in which `pid` means something.
+  std::int64_t start_ticks = 0;   ///< Tells this process from a later one with its pid.
+  std::int64_t wall_ns = 0;       ///< The wall clock at the attempt's time zero,
+  std::int64_t monotonic_ns = 0;  ///< and the monotonic clock at the same instant.
+  std::int64_t opened_ns = 0;     ///< When recording began: later than zero after a long start-up.
+  std::int64_t resumed_from_step = 0;
+  std::string ring{};  ///< "mapped" or "memory".
+  std::string version{};
+  std::vector<std::string> command{};
+};
+
+/// Its JSON is the user's configuration itself.
+inline constexpr std::string_view kConfigKind = "config";
+
+struct ModelNote {
+  static constexpr std::string_view kKind = "model";
+  std::string name{};
+  std::int64_t parameters = 0;
+  std::int64_t trainable_parameters = 0;
+};
+
+/// Says what the Memory records measure. Without it they are not to be trusted.
+struct MemoryNote {
+  static constexpr std::string_view kKind = "memory";
+  std::string device{};
+  std::string method{};
+};
+
+/// A figure that is missing or incomplete, and the reason.
+struct GapNote {
+  static constexpr std::string_view kKind = "gap";
+  std::string what{};
+  std::string why{};
+
+  bool operator==(const GapNote&) const = default;
+};
+
+/// Lets a resume find the run that saved its checkpoint.
+struct CheckpointNote {
+  static constexpr std::string_view kKind = "checkpoint";
+  std::int64_t step = 0;
+};
+
+struct EndNote {
+  static constexpr std::string_view kKind = "end";
+  Status status = Status::finished;
+  std::string reason{};  ///< The exception or the signal.
+  std::int64_t time_ns = 0;
+  std::int64_t dropped_records = 0;
+};
+
+template <class Kind>
+Note to_note(const Kind& value);
+
+/// Nothing if the note is of another kind or is malformed.
+template <class Kind>
+std::optional<Kind> from_note(const Note& note);
+
+}  // namespace stepscope::store

@@ -1,0 +1,127 @@
+#include "store/process_log.hpp"
+
+#include <algorithm>
+
+#include "store/limits.hpp"
+#include "store/record_reader.hpp"
+
+namespace stepscope::store {
+namespace {
+
+/// How many steps back an amendment is looked for.
+constexpr std::size_t kAmendmentReach = 4096;
+
+void saw_time(ProcessLog& log, std::int64_t time_ns) {
+  log.last_seen_ns = std::max(log.last_seen_ns, time_ns);
+}
+
+void saw_drops(ProcessLog& log, std::int64_t count) {
+  log.dropped_records = std::max(log.dropped_records, count);
+}
+
+void add(ProcessLog& log, Note&& note) {
+  if (note.kind == kConfigKind) {
+    log.config_json = std::move(note.json);
+  } else if (auto process = from_note<ProcessNote>(note)) {
+    log.process = std::move(*process);
+    saw_time(log, log.process.opened_ns);
+  } else if (auto model = from_note<ModelNote>(note)) {
+    log.model = std::move(model);
+  } else if (auto source = from_note<MemoryNote>(note)) {
+    log.memory_source = std::move(source);
+  } else if (auto gap = from_note<GapNote>(note)) {
+    log.gaps.push_back(std::move(*gap));
+  } else if (auto checkpoint = from_note<CheckpointNote>(note)) {
+    log.checkpoints.push_back(std::move(*checkpoint));
+  } else if (auto end = from_note<EndNote>(note)) {
+    saw_time(log, end->time_ns);
+    saw_drops(log, end->dropped_records);
+    log.end = std::move(end);
+  }
+}
+
+void add(ProcessLog& log, PhaseName&& name) { log.named_phases[name.id] = std::move(name.name); }
+
+void add(ProcessLog& log, const Values& values) {
+  saw_time(log, static_cast<std::int64_t>(static_cast<std::uint64_t>(values.time_us) * 1000));
+}
+
+void add(ProcessLog& log, const Step& step) { log.steps.push_back(step); }
+
+void add(ProcessLog& log, const Amendment& amendment) {
+  const auto oldest =
+      log.steps.rbegin() + static_cast<std::ptrdiff_t>(std::min(log.steps.size(), kAmendmentReach));
+  const auto step = std::ranges::find(log.steps.rbegin(), oldest, amendment.number, &Step::number);
+  if (step != oldest) step->figures.add(amendment.figures);
+}
+
+void add(ProcessLog& log, const Span& span) { log.spans.push_back(span); }
+
+void add(ProcessLog& log, const Mark& mark) { log.marks.push_back(mark); }
+
+void add(ProcessLog& log, const Memory& memory) {
+  if (!log.memory.empty() && log.memory.back().window == MemoryWindow::provisional) {
+    log.memory.pop_back();
+    log.largest_blocks.erase(log.memory.size());
+  }
+  log.memory.push_back(memory);
+}
+
+void add(ProcessLog& log, LargestBlocks&& largest) {
+  if (!log.memory.empty()) log.largest_blocks[log.memory.size() - 1] = std::move(largest);
+}
+
+void add(ProcessLog& log, const Sample& sample) {
+  saw_time(log, sample.time_ns);
+  saw_drops(log, sample.figures.or_zero(SampleField::dropped_records));
+  log.samples.push_back(sample);
+}
+
+void add(ProcessLog& log, Position&& position) {
+  saw_time(log, position.since_ns);
+  log.position = std::move(position);
+}
+
+/// False if the record has one of these types and is malformed.
+template <class Record, class... Others>
+bool add_raw(ProcessLog& log, const RawRecord& raw) {
+  if (raw.is<Record>()) {
+    std::optional<Record> record = raw.as<Record>();
+    if (record) add(log, std::move(*record));
+    return record.has_value();
+  }
+  if constexpr (sizeof...(Others) > 0) return add_raw<Others...>(log, raw);
+  return true;
+}
+
+}  // namespace
+
+std::string ProcessLog::phase_name(PhaseId phase) const {
+  if (phase < kPhaseNames.size()) return std::string(kPhaseNames[phase]);
+  const auto found = named_phases.find(phase);
+  return found != named_phases.end() ? found->second : "phase " + std::to_string(phase);
+}
+
+ProcessLog read_process_log(const LogFile& file) {
+  ProcessLog log;
+  RecordReader reader(file.path);
+  std::uint64_t malformed = 0;
+  while (const std::optional<RawRecord> raw = reader.next()) {
+    if (!add_raw<Values, Step, Amendment, Memory, Span, Sample, Position, Mark, LargestBlocks,
+                 PhaseName, Note>(log, *raw)) {
+      ++malformed;
+    }
+  }
+  if (const std::optional<RingSnapshot>& ring = reader.ring()) {
+    if (!log.end) add(log, Position(ring->position()));
+    saw_drops(log, ring->dropped_records());
+  }
+  log.damage = reader.damage();
+  log.damage.malformed_records += malformed;
+  log.process.attempt = file.attempt;
+  log.process.rank = file.rank;
+  log.process.world_size = std::clamp(log.process.world_size, file.rank + 1, kMaxWorldSize);
+  return log;
+}
+
+}  // namespace stepscope::store

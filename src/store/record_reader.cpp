@@ -1,0 +1,43 @@
+#include "store/record_reader.hpp"
+
+#include "store/layout.hpp"
+
+namespace stepscope::store {
+
+RecordReader::RecordReader(const std::filesystem::path& log_path)
+    : ring_(RingSnapshot::read(ring_path_of(log_path))), blocks_(log_path) {}
+
+bool RecordReader::refill() {
+  const std::size_t unread = std::exchange(records_, {}).size();
+  const bool block_was_torn = blocks_.damage().torn_tail && !log_is_read_;
+  if (unread > 0 && !block_was_torn) ++malformed_records_;
+  if (log_is_read_) return false;
+
+  if (const std::optional<Block> block = blocks_.next()) {
+    records_ = block->payload;
+    if (blocks_.damage().torn_tail && block->stream_offset != kOutsideStream) {
+      torn_block_end_ = block->stream_offset + block->payload.size();
+    }
+    return true;
+  }
+
+  log_is_read_ = true;
+  if (!ring_) return false;
+  auto rest =
+      ring_->stream_from(torn_block_end_ ? *torn_block_end_ - unread : blocks_.stream_end());
+  if (!rest) return false;
+  ring_mends_tail_ = true;
+  ring_records_ = std::move(*rest);
+  records_ = ring_records_;
+  return true;
+}
+
+Damage RecordReader::damage() const {
+  Damage damage = blocks_.damage();
+  damage.malformed_records = malformed_records_;
+  // A ring that does not reach back to the log's end means that the log was cut short.
+  if (ring_) damage.torn_tail = !ring_mends_tail_;
+  return damage;
+}
+
+}  // namespace stepscope::store
