@@ -1,0 +1,73 @@
+#include "system/memory_limit.hpp"
+
+#include <algorithm>
+#include <string>
+
+#include "system/text_file.hpp"
+
+namespace stepscope::system {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ControlFiles {
+  const char* limit;
+  const char* usage;
+  const char* reclaimable_key;
+};
+constexpr ControlFiles kV1 = {"memory.limit_in_bytes", "memory.usage_in_bytes",
+                              "total_inactive_file"};
+constexpr ControlFiles kV2 = {"memory.max", "memory.current", "inactive_file"};
+
+}  // namespace
+
+MemoryLimit::MemoryLimit(fs::path root) : root_(std::move(root)) {
+  // Lines are "id:controllers:path". Where both versions are mounted, memory is v1's if it is
+  // named.
+  const std::string membership = read_text(root_ / "proc/self/cgroup");
+  fs::path group;
+  for (const std::string_view line : split(membership, '\n')) {
+    const std::vector<std::string_view> fields = split(line, ':');
+    if (fields.size() < 3 || is_v1_) continue;
+    const std::vector<std::string_view> controllers = split(fields[1], ',');
+    is_v1_ = std::ranges::find(controllers, "memory") != controllers.end();
+    if (is_v1_ || controllers.empty()) group = line.substr(fields[0].size() + fields[1].size() + 2);
+  }
+  // A container may see its own group at the mount's top while the path names the host's view.
+  // Walking up to the top covers that as well as limits set on a parent.
+  const fs::path mount = root_ / (is_v1_ ? "sys/fs/cgroup/memory" : "sys/fs/cgroup");
+  for (group = group.relative_path();; group = group.parent_path()) {
+    groups_.push_back(mount / group);
+    if (group.empty()) break;
+  }
+}
+
+std::optional<MemoryBudget> MemoryLimit::read() const {
+  const std::string machine = read_text(root_ / "proc/meminfo");
+  const std::optional<std::int64_t> total_kib = keyed_number(machine, "MemTotal");
+  if (!total_kib) return std::nullopt;
+  MemoryBudget budget{*total_kib * 1024, std::nullopt};
+
+  // "No limit" is "max" in v2, which is no number, and nearly 2^63 in v1, which is never tightest.
+  const ControlFiles& files = is_v1_ ? kV1 : kV2;
+  const fs::path* tightest = nullptr;
+  for (const fs::path& group : groups_) {
+    const std::optional<std::int64_t> limit = leading_number(read_text(group / files.limit));
+    if (limit && *limit <= budget.limit_bytes) {
+      budget.limit_bytes = *limit;
+      tightest = &group;
+    }
+  }
+
+  if (tightest == nullptr) {
+    if (const auto available_kib = keyed_number(machine, "MemAvailable")) {
+      budget.used_bytes = (*total_kib - *available_kib) * 1024;
+    }
+  } else if (const auto usage = leading_number(read_text(*tightest / files.usage))) {
+    const auto cache = keyed_number(read_text(*tightest / "memory.stat"), files.reclaimable_key);
+    budget.used_bytes = std::max<std::int64_t>(*usage - cache.value_or(0), 0);
+  }
+  return budget;
+}
+
+}  // namespace stepscope::system

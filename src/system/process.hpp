@@ -1,0 +1,38 @@
+// Who this process is, what it uses, and whether another one still lives.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace stepscope::system {
+
+struct ProcessIdentity {
+  std::int64_t pid = 0;
+  std::string pid_scope;  ///< The boot and PID namespace. Empty if /proc does not say.
+  std::int64_t start_ticks = 0;
+};
+
+ProcessIdentity this_process();
+
+/// Nothing if the process cannot be seen from here: another host, boot or container.
+std::optional<bool> is_alive(const ProcessIdentity& process);
+
+/// How long ago this process started, to the kernel's tick of 10 ms.
+std::optional<std::int64_t> process_age_ns();
+
+std::string host_name();
+std::vector<std::string> command_line();
+
+struct ProcessUsage {
+  std::optional<std::int64_t> cpu_ns;
+  std::optional<std::int64_t> rss_bytes;
+  std::optional<std::int64_t> peak_rss_bytes;
+  std::optional<std::int64_t> read_bytes;  ///< From storage, not from the page cache.
+  std::optional<std::int64_t> written_bytes;
+};
+
+ProcessUsage process_usage();
+
+}  // namespace stepscope::system
