@@ -1,0 +1,33 @@
+// Begins an attempt: picks its run, creates its files and writes its opening records.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "record/writer.hpp"
+#include "stepscope/run.hpp"
+
+namespace stepscope::record {
+
+/// The public options, and those that only adapters set.
+struct AttemptOptions {
+  RunOptions run{};
+  /// Join this run, as a retry does.
+  std::string run_id{};
+  /// False in a notebook or a shell, where the time before the run is not its start-up.
+  bool is_script = true;
+  bool allow_mapped_ring = true;
+};
+
+struct Attempt {
+  std::filesystem::path directory;  ///< The run's own.
+  int rank = 0;
+  AttemptClock clock;
+  std::shared_ptr<Writer> writer;
+};
+
+/// Throws Error for a wrong option. A directory that cannot be written only warns.
+Attempt begin_attempt(const std::filesystem::path& directory, const AttemptOptions& options);
+
+}  // namespace stepscope::record

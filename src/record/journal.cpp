@@ -1,0 +1,72 @@
+#include "record/journal.hpp"
+
+#include <algorithm>
+
+#include "record/secrets.hpp"
+
+namespace stepscope::record {
+namespace {
+
+constexpr std::size_t kMaxGaps = 100;
+
+}  // namespace
+
+Journal::Journal(std::shared_ptr<Writer> writer)
+    : writer_(std::move(writer)),
+      ring_(writer_->ring()),
+      thread_(system::start_thread("stepscope-write", [writer = writer_] { writer->run(); })) {}
+
+Journal::~Journal() {
+  if (!thread_.joinable()) return;
+  writer_->stop({});
+  thread_.detach();
+}
+
+bool Journal::make_room(std::uint64_t end) {
+  const auto has_room = [&] { return end <= writer_->tail() + ring_.capacity(); };
+  // After one vain wait, nobody waits again until the writer has moved.
+  if (const std::uint64_t tail = writer_->tail(); stalled_at_ != tail) {
+    if (head_ > 0) writer_->wake();
+    if (!system::wait_briefly(has_room)) {
+      stalled_at_ = tail;
+      writer_->warn_once("the disk is not keeping up");
+    }
+  }
+  if (!has_room()) {
+    ++ring_.header().dropped_records;
+    return false;
+  }
+  next_check_ = std::min(end + ring_.capacity() / 4, writer_->tail() + ring_.capacity());
+  return true;
+}
+
+bool Journal::write_gap(const std::string& what, const std::string& why) {
+  {
+    const std::scoped_lock lock(gaps_mutex_);
+    if (gaps_.size() >= kMaxGaps || std::ranges::find(gaps_, what) != gaps_.end()) return false;
+    gaps_.push_back(what);
+  }
+  write(store::to_note(store::GapNote{what, redact_message(why)}));
+  return true;
+}
+
+void Journal::write_fault(const std::string& what, const std::string& why) {
+  if (write_gap(what, why)) warn(what + ": " + redact_message(why) + ". Training goes on.");
+}
+
+bool Journal::close(store::EndNote end, std::chrono::nanoseconds timeout) {
+  end.dropped_records = dropped_records();
+  // Through the ring if it can, where it is safe even if the file takes no more.
+  std::string last_records;
+  if (!write(store::to_note(end))) store::append_record(last_records, store::to_note(end));
+  writer_->stop(std::move(last_records));
+  if (writer_->wait_until_stopped(timeout)) {
+    thread_.join();
+    return writer_->is_complete();
+  }
+  writer_->warn_once("the disk did not answer within finish_timeout_s");
+  thread_.detach();
+  return false;
+}
+
+}  // namespace stepscope::record

@@ -1,0 +1,102 @@
+#include "record/monitor.hpp"
+
+#include "system/process.hpp"
+
+namespace stepscope::record {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+using store::SampleField;
+
+constexpr auto kReplayPeriod = 100ms;
+constexpr auto kSamplePeriod = 1s;
+/// How stale the last known memory may get during a long step or evaluation.
+constexpr auto kProvisionalPeriod = 2s;
+
+}  // namespace
+
+Monitor::Monitor(AttemptClock clock, Journal& journal, memory::EventQueue& queue)
+    : clock_(clock),
+      journal_(journal),
+      queue_(queue),
+      ledger_([this](const memory::WindowReport& report) { write(report); }) {
+  sample();
+  thread_ = system::start_thread("stepscope-watch", [this] {
+    try {
+      run();
+    } catch (const std::exception& error) {
+      journal_.write_fault("memory", std::string("the ledger stopped: ") + error.what());
+    }
+  });
+}
+
+Monitor::~Monitor() {
+  stopping_ = true;
+  queue_.bell().ring();
+  thread_.join();
+}
+
+void Monitor::run() {
+  auto next_sample = steady_clock::now() + kSamplePeriod;
+  while (!stopping_) {
+    queue_.bell().wait(kReplayPeriod);
+    replay();
+    const auto now = steady_clock::now();
+    if (ledger_.is_at_new_high() || now - last_report_ >= kProvisionalPeriod) {
+      ledger_.report_provisional();
+    }
+    if (now >= next_sample) {
+      sample();
+      journal_.write(journal_.position().load());
+      next_sample = now + kSamplePeriod;
+    }
+  }
+  replay();
+  sample();
+}
+
+void Monitor::replay() {
+  queue_.drain([this](const memory::Event& event) {
+    if (event.kind == memory::EventKind::restart) losses_made_good_ = event.value;
+    ledger_.apply(event);
+  });
+  parameters_freed_ = ledger_.parameters_freed();
+  if (queue_.losses() > 0) {
+    journal_.write_fault("memory.steps",
+                         "allocations came faster than they could be recorded, so memory is "
+                         "unknown for some steps");
+  }
+  if (ledger_.overflowed()) {
+    journal_.write_fault("memory.blocks",
+                         "over " + std::to_string(memory::Ledger::kMaxLiveBlocks) +
+                             " blocks were alive, so memory is unknown from then on");
+  }
+}
+
+void Monitor::write(const memory::WindowReport& report) {
+  if (needs_restart()) return;
+  last_report_ = steady_clock::now();
+  if (journal_.write(report.memory) && !report.largest.blocks.empty())
+    journal_.write(report.largest);
+}
+
+void Monitor::sample() {
+  const system::ProcessUsage usage = system::process_usage();
+  store::Sample sample{clock_.now_ns()};
+  sample.figures.add(SampleField::cpu_ns, usage.cpu_ns);
+  sample.figures.add(SampleField::rss_bytes, usage.rss_bytes);
+  sample.figures.add(SampleField::peak_rss_bytes, usage.peak_rss_bytes);
+  sample.figures.add(SampleField::read_bytes, usage.read_bytes);
+  sample.figures.add(SampleField::written_bytes, usage.written_bytes);
+  if (const std::optional<system::MemoryBudget> budget = limit_.read()) {
+    sample.figures.add(SampleField::memory_used_bytes, budget->used_bytes);
+    sample.figures.add(SampleField::memory_limit_bytes, budget->limit_bytes);
+  }
+  if (const std::int64_t dropped = journal_.dropped_records(); dropped > 0) {
+    sample.figures.add(SampleField::dropped_records, dropped);
+  }
+  journal_.write(sample);
+}
+
+}  // namespace stepscope::record

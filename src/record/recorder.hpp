@@ -1,0 +1,98 @@
+// One attempt of one process: owns the journal, the step clock and the monitor. The public C++ Run
+// and the Python bindings are both thin layers over it.
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "memory/cpu_tap.hpp"
+#include "memory/event_queue.hpp"
+#include "record/attempt.hpp"
+#include "record/journal.hpp"
+#include "record/monitor.hpp"
+#include "record/names.hpp"
+#include "record/step_clock.hpp"
+
+namespace stepscope::record {
+
+class Recorder {
+ public:
+  /// Throws Error for a wrong option.
+  Recorder(const std::filesystem::path& directory, const AttemptOptions& options);
+  Recorder(const Recorder&) = delete;
+  Recorder& operator=(const Recorder&) = delete;
+  ~Recorder();
+
+  /// False once closed, and in a forked child. Callers then use nothing below but `close`,
+  /// `directory` and `rank`.
+  [[nodiscard]] bool is_active() const {
+    return !closed_.load(std::memory_order_relaxed) && !fork_.forked();
+  }
+
+  StepClock& steps() { return parts_->steps; }
+  Journal& journal() { return parts_->journal; }
+  SeriesNames& series_names() { return parts_->series_names; }
+
+  void log(std::uint32_t group, std::span<const double> values, std::optional<std::int64_t> step) {
+    journal().write_values(group, step.value_or(steps().last_step()), clock_.now_ns(), values);
+  }
+  void log(std::span<const Metric> metrics, std::optional<std::int64_t> step);
+
+  void push_phase(std::string_view name) { steps().push(parts_->phase_names.id(name)); }
+  /// Leaves the innermost phase. If an exception is the cause, the place is kept for `close`.
+  void pop_phase(bool by_exception);
+  /// Leaves a step by an exception.
+  void abandon_step();
+  /// Remembers where an exception was first seen, before unwinding moves the position.
+  void mark_exception();
+
+  memory::EventQueue& memory_events() { return parts_->queue; }
+  [[nodiscard]] const Monitor& monitor() const { return *parts_->monitor; }
+  /// Replaces any tap that is attached. False if the new one could not be.
+  bool attach_tap(memory::TapPoint point);
+  void detach_tap() { parts_->tap.reset(); }
+
+  /// Stops recording. It does not wait, so it may be called with a lock held that `finish` may not.
+  bool stop(Status status, const std::string& reason);
+  /// Writes what is left after `stop`. False if the disk did not take it within the finish timeout.
+  bool finish();
+  void close(Status status, const std::string& reason) {
+    if (stop(status, reason)) finish();
+  }
+
+  [[nodiscard]] const std::filesystem::path& directory() const { return directory_; }
+  [[nodiscard]] int rank() const { return rank_; }
+
+ private:
+  struct Parts {
+    Parts(const Attempt& attempt, const RunOptions& options);
+
+    Journal journal;
+    memory::EventQueue::Handle queue_lease = memory::EventQueue::acquire();
+    memory::EventQueue& queue = *queue_lease;
+    std::unique_ptr<Monitor> monitor;
+    StepClock steps;
+    SeriesNames series_names{journal};
+    PhaseNames phase_names{journal};
+    std::unique_ptr<memory::CpuTap> tap;
+  };
+
+  Recorder(const Attempt& attempt, const RunOptions& options);
+
+  std::filesystem::path directory_;
+  int rank_;
+  AttemptClock clock_;
+  std::chrono::nanoseconds finish_timeout_;
+  system::ForkWatch fork_;
+  std::atomic<bool> closed_{false};
+  std::unique_ptr<Parts> parts_;
+  std::optional<store::Position> exception_position_;
+  std::int64_t exception_step_ = 0;
+  store::EndNote end_;
+};
+
+}  // namespace stepscope::record

@@ -1,0 +1,38 @@
+// Decides which step a batch's counts belong to, and whose counts to believe.
+#pragma once
+
+#include <cstdint>
+
+#include "record/time_book.hpp"
+#include "stepscope/types.hpp"
+
+namespace stepscope::record {
+
+class StepTokens {
+ public:
+  explicit StepTokens(TimeBook& book) : book_(book) {}
+
+  /// Counts for step `number`, which may have closed. Those not `given` by the user are a hook's.
+  void add(std::int64_t number, const TokenCounts& counts, bool given);
+
+  /// Counts from the user. From the first on, they replace what hooks see. `in_tail` says that no
+  /// step is under way: they then belong to the last step, unless the loop counts ahead of its
+  /// steps. Returns the step that they went to.
+  std::int64_t add_given(const TokenCounts& counts, bool in_tail);
+
+  /// The counts of the step that is closing.
+  store::StepFigures take();
+  /// Forgets a batch that turned out not to be trained on.
+  void discard_seen() {
+    if (!user_counts_) next_ = {};
+  }
+
+ private:
+  TimeBook& book_;
+  store::StepFigures next_;
+  store::StepFigures last_;
+  bool user_counts_ = false;
+  bool counts_in_tail_ = false;
+};
+
+}  // namespace stepscope::record
