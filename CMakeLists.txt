@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.26...4.0)
+project(stepscope VERSION 0.1.0 LANGUAGES CXX)
+
+option(STEPSCOPE_BUILD_TESTS "Build the C++ tests and examples (needs GoogleTest)" OFF)
+option(STEPSCOPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+# What the project's own sources are compiled with. None of it reaches users of the library.
+add_library(stepscope_private INTERFACE)
+target_include_directories(stepscope_private INTERFACE src)
+target_link_libraries(stepscope_private INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_compile_options(stepscope_private INTERFACE
+  -Wall -Wextra -Wconversion -Wshadow
+  # GCC 12 reports these two inside the standard library's strings and optionals.
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
+  $<$<BOOL:${STEPSCOPE_WARNINGS_AS_ERRORS}>:-Werror>)
+
+file(GLOB core_sources CONFIGURE_DEPENDS
+  src/store/*.cpp src/system/*.cpp src/memory/*.cpp src/record/*.cpp src/analyze/*.cpp
+  src/export/*.cpp)
+add_library(stepscope STATIC ${core_sources})
+add_library(stepscope::stepscope ALIAS stepscope)
+target_compile_features(stepscope PUBLIC cxx_std_20)
+target_compile_definitions(stepscope PRIVATE STEPSCOPE_VERSION="${PROJECT_VERSION}")
+target_include_directories(stepscope PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(stepscope
+  PRIVATE $<BUILD_LOCAL_INTERFACE:stepscope_private> Threads::Threads ${CMAKE_DL_LIBS})
+
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+add_executable(stepscope_cli ${cli_sources})
+set_target_properties(stepscope_cli PROPERTIES OUTPUT_NAME stepscope)
+target_link_libraries(stepscope_cli PRIVATE stepscope stepscope_private)
+
+include(cmake/package.cmake)
+if(SKBUILD)
+  include(cmake/python.cmake)
+endif()
+
+if(STEPSCOPE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

@@ -1,0 +1,77 @@
+#include "analyze/gaps.hpp"
+
+#include <algorithm>
+
+namespace stepscope::analyze {
+namespace {
+
+constexpr std::size_t kMaxGaps = 200;
+
+void add(Summary& summary, store::GapNote gap) {
+  if (summary.gaps.size() < kMaxGaps &&
+      std::ranges::find(summary.gaps, gap) == summary.gaps.end()) {
+    summary.gaps.push_back(std::move(gap));
+  }
+}
+
+void explain(Summary& summary, const std::string& what, const std::string& why) {
+  if (std::ranges::find(summary.gaps, what, &store::GapNote::what) == summary.gaps.end()) {
+    add(summary, {what, why});
+  }
+}
+
+void explain_tokens(Summary& summary) {
+  const TokenCounts& counts = summary.throughput.counts;
+  if (!counts.samples && !counts.slots && !counts.real && !counts.supervised) {
+    explain(summary, "tokens", "no batch was counted; watch the model, or call count_tokens");
+  } else if (!counts.slots && !counts.real) {
+    explain(summary, "tokens", "the model's input holds no token ids");
+  } else if (!counts.supervised) {
+    explain(summary, "tokens.supervised",
+            "the model saw no labels; pass them to it, or call count_tokens");
+  }
+  if (counts.slots.has_value() != counts.real.has_value()) {
+    explain(summary, counts.real ? "tokens.slots" : "tokens.real", "no count was given for it");
+  }
+  if (!counts.samples && counts.real) explain(summary, "samples", "no count was given for it");
+}
+
+}  // namespace
+
+void add_gaps_of(Summary& summary, const store::ProcessLog& log) {
+  for (const store::GapNote& gap : log.gaps) add(summary, gap);
+  const std::string file = "rank " + std::to_string(log.process.rank) + ", attempt " +
+                           std::to_string(log.process.attempt) + ": ";
+  if (log.dropped_records > 0) {
+    add(summary, {"records.dropped", file + std::to_string(log.dropped_records) +
+                                         " records were dropped because the disk was full or "
+                                         "stalled; totals leave them out"});
+  }
+  if (log.damage.skipped_bytes > 0 || log.damage.malformed_records > 0) {
+    add(summary,
+        {"records.damaged",
+         file + std::to_string(log.damage.skipped_bytes) + " damaged bytes and " +
+             std::to_string(log.damage.malformed_records) + " malformed records were skipped"});
+  }
+  if (log.damage.torn_tail) {
+    add(summary, {"records.torn", file + "the log has a torn tail; every whole record was read"});
+  }
+}
+
+void add_remaining_gaps(Summary& summary) {
+  if (const std::size_t seen = summary.ranks.size(); std::cmp_less(seen, summary.world_size)) {
+    add(summary, {"ranks", std::to_string(seen) + " of " + std::to_string(summary.world_size) +
+                               " ranks recorded into this run; totals cover only those"});
+  }
+  if (summary.steps.count == 0) {
+    explain(summary, "steps", "no step was completed; watch the optimizer, or use run.step()");
+  } else {
+    explain_tokens(summary);
+  }
+  if (!summary.memory.peak) {
+    explain(summary, "memory", "no allocation was recorded; watch the model to measure memory");
+  }
+  if (!summary.model) explain(summary, "model", "no model was described");
+}
+
+}  // namespace stepscope::analyze

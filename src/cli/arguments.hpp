@@ -1,0 +1,41 @@
+// Parses one subcommand's arguments, and prints its help from the same description.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stepscope::cli {
+
+using Words = std::span<const std::string>;
+
+struct Option {
+  std::string_view name;        ///< With its dashes.
+  std::string_view value_name;  ///< Empty for a flag.
+  std::string_view help;
+  std::string_view short_name{};
+};
+
+struct Usage {
+  std::string_view command;
+  std::string_view operands;  ///< As shown in the help, such as "DIR".
+  std::string_view description;
+  std::vector<Option> options;
+  std::size_t min_operands = 1;
+  std::size_t max_operands = 1;
+};
+
+struct Arguments {
+  std::vector<std::string> operands;
+  std::map<std::string_view, std::string> options;
+
+  [[nodiscard]] bool has(std::string_view name) const { return options.contains(name); }
+};
+
+/// Nothing if help was asked for, and has been printed. Throws Error for bad usage.
+std::optional<Arguments> parse_arguments(const Usage& usage, Words words);
+
+}  // namespace stepscope::cli

@@ -1,0 +1,16 @@
+// The subcommands. Each takes the words after its name, returns an exit code, and throws Error for
+// bad usage or an unreadable run.
+#pragma once
+
+#include <string_view>
+
+#include "cli/arguments.hpp"
+
+namespace stepscope::cli {
+
+int show(Words words);
+
+/// Replaces this process with the Python half of the program, for subcommands that need Python.
+int hand_to_python(std::string_view command, Words words);
+
+}  // namespace stepscope::cli

@@ -1,0 +1,157 @@
+#include "export/summary_json.hpp"
+
+#include "export/units.hpp"
+#include "store/json.hpp"
+#include "store/limits.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using store::Json;
+
+constexpr int kSchema = 1;
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+/// A member of something that may be unknown.
+template <class Whole, class Member>
+Json or_null(const std::optional<Whole>& whole, Member Whole::* member) {
+  return whole ? Json((*whole).*member) : Json();
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Item, class Convert>
+Json list_of(const std::vector<Item>& items, Convert convert) {
+  Json list = Json::array();
+  for (const Item& item : items) list.push_back(convert(item));
+  return list;
+}
+
+Json time_json(const analyze::Time& time) {
+  Json phases = Json::object();
+  for (const analyze::PhaseTime& phase : time.phases) phases[phase.name] = phase.seconds;
+  return {{"wall_s", time.wall_s},      {"launch_s", nullptr},
+          {"phases_s", phases},         {"device_phases_s", nullptr},
+          {"communication_s", nullptr}, {"exposed_communication_s", nullptr}};
+}
+
+Json tokens_json(const analyze::Throughput& work) {
+  return {{"slots", or_null(work.counts.slots)},
+          {"real", or_null(work.counts.real)},
+          {"supervised", or_null(work.counts.supervised)},
+          {"per_second", or_null(work.tokens_per_second())},
+          {"per_second_per_device", or_null(work.tokens_per_second_per_device())},
+          {"end_to_end_per_second", or_null(work.end_to_end_tokens_per_second())}};
+}
+
+Json categories_json(const store::BytesByCategory& bytes) {
+  Json json = Json::object();
+  for (std::size_t i = 0; i < bytes.size(); ++i) json[store::kCategoryNames[i]] = bytes[i];
+  return json;
+}
+
+Json block_json(const analyze::LargeBlock& block) {
+  return {{"bytes", block.bytes},
+          {"category", store::name_of(block.category)},
+          {"phase", block.birth_phase},
+          {"module", nullptr}};
+}
+
+Json memory_json(const analyze::Memory& memory) {
+  const std::optional<analyze::Peak>& peak = memory.peak;
+  return {{"device", or_null(memory.source, &store::MemoryNote::device)},
+          {"method", peak ? or_null(memory.source, &store::MemoryNote::method) : Json()},
+          {"peak_bytes", or_null(peak, &analyze::Peak::bytes)},
+          {"peak_step", or_null(peak, &analyze::Peak::step)},
+          {"peak_phase", or_null(peak, &analyze::Peak::phase)},
+          {"peak_rank", or_null(peak, &analyze::Peak::rank)},
+          {"at_peak_bytes", peak ? categories_json(peak->by_category) : Json()},
+          {"max_bytes", peak ? categories_json(memory.max) : Json()},
+          {"reserved_bytes", nullptr},
+          {"process_bytes", or_null(memory.process_bytes)},
+          {"limit_bytes", or_null(memory.limit_bytes)},
+          {"largest", peak ? list_of(peak->largest, block_json) : Json::array()}};
+}
+
+Json system_json(const analyze::SystemUse& use) {
+  const auto host = use.fullest.value_or(store::Sample{}).figures;
+  return {{"cpu_s", or_null(use.cpu_s)},
+          {"read_bytes", or_null(use.read_bytes)},
+          {"written_bytes", or_null(use.written_bytes)},
+          {"memory_used_bytes", or_null(host.get(store::SampleField::memory_used_bytes))},
+          {"memory_limit_bytes", or_null(host.get(store::SampleField::memory_limit_bytes))}};
+}
+
+Json whereabouts_json(const analyze::Whereabouts& at) {
+  return {{"rank", at.rank},
+          {"step", at.step},
+          {"phase", at.phase},
+          {"micro_batch", at.micro_batch > 0 ? Json(at.micro_batch) : Json()},
+          {"batch_shape", at.batch_shape.empty() ? Json() : Json(at.batch_shape)},
+          {"memory_bytes", at.memory ? categories_json(*at.memory) : Json()}};
+}
+
+Json attempt_json(const analyze::AttemptSummary& attempt) {
+  return {{"status", store::name_of(attempt.status)},
+          {"reason", text_or_null(attempt.reason)},
+          {"started", attempt.start_wall_ns > 0 ? Json(format_utc(attempt.start_wall_ns)) : Json()},
+          {"first_step", or_null(attempt.first_step)},
+          {"last_step", or_null(attempt.last_step)},
+          {"time", time_json(attempt.throughput.time)},
+          {"tokens", tokens_json(attempt.throughput)},
+          {"ended_in", attempt.ended_in ? whereabouts_json(*attempt.ended_in) : Json()}};
+}
+
+Json rank_json(const analyze::RankSummary& rank) {
+  return {{"rank", rank.rank},
+          {"host", text_or_null(rank.host)},
+          {"time", time_json(rank.throughput.time)},
+          {"tokens", tokens_json(rank.throughput)},
+          {"memory", memory_json(rank.memory)},
+          {"collectives", Json::array()}};
+}
+
+Json gap_json(const store::GapNote& gap) { return {{"what", gap.what}, {"why", gap.why}}; }
+
+}  // namespace
+
+std::string summary_json(const analyze::Summary& summary) {
+  const analyze::Throughput& work = summary.throughput;
+  const std::optional<store::ModelNote>& model = summary.model;
+  Json json = Json::object();
+  json["schema"] = kSchema;
+  json["run_id"] = summary.run_id;
+  json["status"] = store::name_of(summary.status);
+  json["world_size"] = summary.world_size;
+  json["attempts"] = list_of(summary.attempts, attempt_json);
+  json["steps"] = {{"count", summary.steps.count},
+                   {"redone", summary.steps.redone},
+                   {"skipped", summary.steps.skipped},
+                   {"median_s", or_null(summary.steps.median_s)}};
+  json["time"] = time_json(work.time);
+  json["samples"] = {{"count", or_null(work.counts.samples)},
+                     {"per_second", or_null(work.samples_per_second())}};
+  json["tokens"] = tokens_json(work);
+  json["model"] = {
+      {"parameters", or_null(model, &store::ModelNote::parameters)},
+      {"trainable_parameters", or_null(model, &store::ModelNote::trainable_parameters)}};
+  json["memory"] = memory_json(summary.memory);
+  json["system"] = system_json(summary.system);
+  json["flops"] = {{"total", nullptr}, {"per_second", nullptr}, {"mfu", nullptr}};
+  json["collectives"] = Json::array();
+  json["ranks"] = list_of(summary.ranks, rank_json);
+  json["findings"] = Json::array();
+  json["artifacts"] = Json::array();
+  json["command"] = summary.command;
+  json["config"] =
+      store::parse_json(summary.config_json, store::kMaxConfigDepth).value_or(Json::object());
+  json["gaps"] = list_of(summary.gaps, gap_json);
+  json["gaps"].push_back(gap_json({"flops", "this version does not count FLOPs"}));
+  return store::dump_json(json, 2);
+}
+
+}  // namespace stepscope::present

@@ -1,0 +1,287 @@
+#include "export/summary_text.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "export/table.hpp"
+#include "export/units.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using analyze::Summary;
+using Cell = Table::Cell;
+
+constexpr std::size_t kMaxRanksListed = 16;
+
+Style style_of(Status status) {
+  if (status == Status::finished) return Style::green;
+  return status == Status::running ? Style::yellow : Style::red;
+}
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
+}
+
+template <class Value, class Format>
+std::string or_dash(const std::optional<Value>& value, Format format) {
+  return value ? format(*value) : "-";
+}
+
+std::string byte_share(std::int64_t part, std::int64_t whole) {
+  return format_share(static_cast<double>(part), static_cast<double>(whole));
+}
+
+std::string steps_phrase(const Summary& summary) {
+  const analyze::StepCounts& steps = summary.steps;
+  std::vector<std::string> notes;
+  if (steps.median_s) notes.push_back("median " + format_seconds(*steps.median_s));
+  if (steps.redone > 0) notes.push_back(format_count(steps.redone) + " redone");
+  if (steps.skipped > 0) notes.push_back(format_count(steps.skipped) + " skipped");
+  return fmt::format("{} in {}{}", counted(steps.count, "step"),
+                     format_seconds(summary.throughput.time.wall_s),
+                     notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", ")));
+}
+
+std::string place_phrase(std::int64_t step, const std::string& phase) {
+  const auto* built_in = std::ranges::find(store::kPhaseNames, phase);
+  if (built_in < store::kPhaseNames.begin() + store::kStepPhaseCount) {
+    return fmt::format("{} of step {}", phase, format_count(step));
+  }
+  return step > 0 ? fmt::format("{}, at step {}", phase, format_count(step)) : phase;
+}
+
+std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size) {
+  std::string text;
+  if (const std::optional<analyze::Whereabouts>& at = attempt.ended_in) {
+    text = "in " + place_phrase(at->step, at->phase);
+    if (world_size > 1) text += fmt::format(" on rank {}", at->rank);
+    if (at->micro_batch > 1) text += fmt::format(", micro-batch {}", at->micro_batch);
+    if (!at->batch_shape.empty())
+      text += fmt::format(", batch {}", fmt::join(at->batch_shape, "×"));
+  }
+  if (attempt.reason.empty()) return text;
+  return text + (text.empty() ? "" : ": ") + attempt.reason.substr(0, attempt.reason.find('\n'));
+}
+
+std::string heading(const Summary& summary, bool color) {
+  std::string text =
+      fmt::format("{}  {}  {}\n", paint("Run " + summary.run_id, Style::bold, color),
+                  paint(store::name_of(summary.status), style_of(summary.status), color),
+                  steps_phrase(summary));
+  const std::string ending = ending_phrase(summary.attempts.back(), summary.world_size);
+  if (!ending.empty()) text += paint("Ended " + ending, Style::red, color) + "\n";
+  if (const std::optional<store::ModelNote>& model = summary.model) {
+    text += fmt::format("{}{} parameters, {} trainable\n",
+                        model->name.empty() ? "" : printable(model->name) + ": ",
+                        format_count(model->parameters),
+                        model->parameters == model->trainable_parameters
+                            ? "all"
+                            : format_count(model->trainable_parameters));
+  }
+  return text;
+}
+
+std::string time_section(const Summary& summary, bool color) {
+  const analyze::Time& time = summary.throughput.time;
+  const auto steps = static_cast<double>(summary.steps.count);
+  Table table("lrrrl");
+  table.add({{"Time", Style::bold},
+             {"total", Style::dim},
+             {"per step", Style::dim},
+             {"share", Style::dim}});
+  for (const analyze::PhaseTime& phase : time.phases) {
+    if (phase.seconds <= 0 && !(phase.inside_steps && steps > 0)) continue;
+    table.add({{"  " + phase.name},
+               {format_seconds(phase.seconds)},
+               {phase.inside_steps && steps > 0 ? format_seconds(phase.seconds / steps) : ""},
+               {format_share(phase.seconds, time.wall_s)},
+               {bar(phase.seconds / time.wall_s), phase.inside_steps ? Style::cyan : Style::dim}});
+  }
+  return table.render(color);
+}
+
+std::string tokens_section(const Summary& summary, bool color) {
+  const analyze::Throughput& work = summary.throughput;
+  const TokenCounts& counts = work.counts;
+  if (!counts.samples && !counts.slots && !counts.real) return {};
+  Table table("lrl");
+  table.add({{counts.slots || counts.real ? "Tokens" : "Samples", Style::bold}});
+  if (counts.slots) {
+    const std::string padding =
+        counts.real ? byte_share(*counts.slots - *counts.real, *counts.slots) + " padding" : "";
+    table.add({{"  slots"}, {format_count(*counts.slots)}, {padding}});
+  }
+  if (counts.real) {
+    std::string rates = or_dash(work.tokens_per_second(), format_rate) + "/s in steps, ";
+    if (summary.world_size > 1) {
+      rates += or_dash(work.tokens_per_second_per_device(), format_rate) + "/s per device, ";
+    }
+    rates += or_dash(work.end_to_end_tokens_per_second(), format_rate) + "/s end to end";
+    table.add({{"  real"}, {format_count(*counts.real)}, {rates}});
+  }
+  if (counts.supervised) table.add({{"  supervised"}, {format_count(*counts.supervised)}});
+  if (counts.samples) {
+    table.add({{"  samples"},
+               {format_count(*counts.samples)},
+               {or_dash(work.samples_per_second(), format_rate) + "/s in steps"}});
+  }
+  return table.render(color);
+}
+
+std::string memory_section(const Summary& summary, bool color) {
+  const analyze::Memory& memory = summary.memory;
+  std::string text;
+  if (memory.peak && memory.source) {
+    const analyze::Peak& peak = *memory.peak;
+    Table table("lrrrl");
+    table.add({{"Memory", Style::bold},
+               {"at peak", Style::dim},
+               {"own max", Style::dim},
+               {"share", Style::dim}});
+    for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
+      const std::int64_t bytes = peak.by_category[i];
+      table.add({{"  " + std::string(store::kCategoryNames[i])},
+                 {format_bytes(bytes)},
+                 {format_bytes(memory.max[i])},
+                 {byte_share(bytes, peak.bytes)},
+                 {bar(static_cast<double>(bytes) / static_cast<double>(peak.bytes)), Style::cyan}});
+    }
+    text = table.render(color) +
+           fmt::format("  peak {} on {}{} in {} ({})\n",
+                       paint(format_bytes(peak.bytes), Style::bold, color),
+                       printable(memory.source->device),
+                       summary.world_size > 1 ? fmt::format(" of rank {}", peak.rank) : "",
+                       printable(place_phrase(peak.step, peak.phase)),
+                       printable("method: " + memory.source->method));
+  } else if (memory.process_bytes) {
+    text = paint("Memory", Style::bold, color) + "\n";
+  }
+  if (memory.process_bytes) {
+    text += "  process " + format_bytes(*memory.process_bytes) + " resident";
+    if (const std::optional<store::Sample>& host = summary.system.fullest) {
+      const std::int64_t limit = host->figures.or_zero(store::SampleField::memory_limit_bytes);
+      if (const auto used = host->figures.get(store::SampleField::memory_used_bytes)) {
+        text += fmt::format("; host memory reached {} of {}", byte_share(*used, limit),
+                            format_bytes(limit));
+      }
+    }
+    text += "\n";
+  }
+  return text;
+}
+
+std::string attempts_section(const Summary& summary, bool color) {
+  if (summary.attempts.size() < 2) return {};
+  Table table("llrrrl");
+  table.add({{"Attempts", Style::bold},
+             {"status", Style::dim},
+             {"steps", Style::dim},
+             {"time", Style::dim},
+             {"tokens/s", Style::dim}});
+  int number = 0;
+  for (const analyze::AttemptSummary& attempt : summary.attempts) {
+    table.add({{fmt::format("  {}", ++number)},
+               {std::string(store::name_of(attempt.status)), style_of(attempt.status)},
+               {attempt.first_step && attempt.last_step
+                    ? fmt::format("{}-{}", *attempt.first_step, *attempt.last_step)
+                    : "-"},
+               {format_seconds(attempt.throughput.time.wall_s)},
+               {or_dash(attempt.throughput.tokens_per_second(), format_rate)},
+               {ending_phrase(attempt, summary.world_size)}});
+  }
+  return table.render(color);
+}
+
+std::string ranks_section(const Summary& summary, bool color) {
+  if (summary.ranks.size() < 2) return {};
+  Table table("llrrr");
+  table.add({{"Ranks", Style::bold},
+             {"host", Style::dim},
+             {"tokens", Style::dim},
+             {"tokens/s", Style::dim},
+             {"peak", Style::dim}});
+  const std::size_t listed = std::min(summary.ranks.size(), kMaxRanksListed);
+  for (std::size_t i = 0; i < listed; ++i) {
+    const analyze::RankSummary& rank = summary.ranks[i];
+    table.add({{fmt::format("  {}", rank.rank)},
+               {rank.host},
+               {or_dash(rank.throughput.counts.real, format_count)},
+               {or_dash(rank.throughput.tokens_per_second(), format_rate)},
+               {rank.memory.peak ? format_bytes(rank.memory.peak->bytes) : "-"}});
+  }
+  const std::size_t more = summary.ranks.size() - listed;
+  return table.render(color) + (more > 0 ? fmt::format("  and {} more, in --json\n", more) : "");
+}
+
+std::string gaps_section(const Summary& summary, bool color) {
+  if (summary.gaps.empty()) return {};
+  Table table("ll");
+  table.add({{"Not known", Style::bold}});
+  for (const store::GapNote& gap : summary.gaps)
+    table.add({{"  " + gap.what}, {gap.why, Style::dim}});
+  return table.render(color);
+}
+
+/// The largest parts of a whole, as "name share, name share".
+std::string largest_parts(std::vector<std::pair<double, std::string>> parts, double whole) {
+  constexpr std::size_t kShown = 4;
+  std::ranges::sort(parts, std::greater());
+  std::vector<std::string> words;
+  for (const auto& [size, name] : parts) {
+    if (words.size() == kShown || size < whole / 200) break;
+    words.push_back(fmt::format("{} {:.0f}%", printable(name), 100 * size / whole));
+  }
+  return fmt::format("{}", fmt::join(words, ", "));
+}
+
+/// A path as it can be pasted into a shell.
+std::string shell_word(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::string relative = std::filesystem::proximate(path, error);
+  const std::string text = error || relative.starts_with("..") ? path.string() : relative;
+  if (text.find_first_of(" '\"$&;|<>()*?[]#!`\\{}~") == std::string::npos) return text;
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string summary_text(const Summary& summary, bool color) {
+  std::string text = heading(summary, color);
+  for (const auto section : {time_section, tokens_section, memory_section, attempts_section,
+                             ranks_section, gaps_section}) {
+    if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
+  }
+  return text;
+}
+
+std::string brief_text(const Summary& summary, const std::filesystem::path& run) {
+  const analyze::Throughput& work = summary.throughput;
+  std::string text =
+      fmt::format("stepscope: {}, {}", store::name_of(summary.status), steps_phrase(summary));
+  if (const std::optional<double> tokens = work.tokens_per_second()) {
+    text += ", " + format_rate(*tokens) + " tokens/s";
+  } else if (const std::optional<double> samples = work.samples_per_second()) {
+    text += ", " + format_rate(*samples) + " samples/s";
+  }
+  std::vector<std::pair<double, std::string>> parts;
+  parts.reserve(work.time.phases.size());
+  for (const analyze::PhaseTime& phase : work.time.phases)
+    parts.emplace_back(phase.seconds, phase.name);
+  if (work.time.wall_s > 0) text += "\n  time    " + largest_parts(parts, work.time.wall_s);
+  if (const std::optional<analyze::Peak>& peak = summary.memory.peak) {
+    parts.clear();
+    for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
+      parts.emplace_back(static_cast<double>(peak->by_category[i]), store::kCategoryNames[i]);
+    }
+    text += fmt::format("\n  memory  {} at peak: {}", format_bytes(peak->bytes),
+                        largest_parts(parts, static_cast<double>(peak->bytes)));
+  }
+  return text + "\n  more    stepscope show " + printable(shell_word(run)) + "\n";
+}
+
+}  // namespace stepscope::present

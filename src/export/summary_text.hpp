@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "analyze/summary.hpp"
+
+namespace stepscope::present {
+
+/// What `stepscope show` prints.
+std::string summary_text(const analyze::Summary& summary, bool color);
+
+/// The few lines that are printed when training ends.
+std::string brief_text(const analyze::Summary& summary, const std::filesystem::path& run);
+
+}  // namespace stepscope::present

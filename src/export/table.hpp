@@ -1,0 +1,40 @@
+// Lays out text for a terminal.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace stepscope::present {
+
+enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow, cyan };
+
+/// Whether a file descriptor is a terminal whose user has not turned colour off.
+bool wants_color(int fd);
+
+/// `text` with its control characters made visible, and styled if `color` is set.
+std::string paint(std::string_view text, Style style, bool color);
+
+/// A bar of up to 20 columns for a share from 0 to 1.
+std::string bar(double share);
+
+class Table {
+ public:
+  struct Cell {
+    std::string text;
+    Style style = Style::plain;
+  };
+
+  /// One letter for each column: 'l' or 'r' for its alignment.
+  explicit Table(std::string alignment) : alignment_(std::move(alignment)) {}
+
+  void add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
+  [[nodiscard]] std::string render(bool color) const;
+
+ private:
+  std::string alignment_;
+  std::vector<std::vector<Cell>> rows_;
+};
+
+}  // namespace stepscope::present

@@ -1,0 +1,28 @@
+// Figures and untrusted text, as a person should see them. Nothing here depends on the locale.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace stepscope::present {
+
+/// "512 B", "1.50 MiB", "80.0 GiB".
+std::string format_bytes(std::int64_t bytes);
+/// "850 µs", "12.3 ms", "4.56 s", "3m 05s", "2h 07m".
+std::string format_seconds(double seconds);
+/// "1,234,567".
+std::string format_count(std::int64_t count);
+/// "0.25", "12.3", "1,234".
+std::string format_rate(double rate);
+/// "12.5%" of `whole`.
+std::string format_share(double part, double whole);
+/// "2026-01-31T15:45:00.123Z".
+std::string format_utc(std::int64_t wall_ns);
+
+/// Text from a run with its control characters made visible, so that it cannot drive a terminal.
+std::string printable(std::string_view text);
+/// The columns that UTF-8 text takes, at one for each character.
+std::size_t display_width(std::string_view text);
+
+}  // namespace stepscope::present
