@@ -1,0 +1,90 @@
+"""Turns the objects that people keep settings in into JSON. The core removes the secrets."""
+
+from __future__ import annotations
+
+import enum
+import json
+import math
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from collections.abc import Set as AbstractSet
+from typing import Any
+
+# One level past the core's limit, so that the core refuses it, in its own words.
+_TOO_DEEP = 65
+_LONGEST_ARRAY = 1000
+
+
+def clean_text(text: str) -> str:
+    """Text that can be UTF-8. A file name from a foreign locale holds surrogates, which cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _settings_of(value: Any) -> Any:
+    """The mapping or list that a configuration object stands for, or the object itself."""
+    omegaconf = sys.modules.get("omegaconf")
+    if omegaconf is not None and omegaconf.OmegaConf.is_config(value):
+        try:
+            return omegaconf.OmegaConf.to_container(value, resolve=True)
+        except omegaconf.errors.OmegaConfBaseException:
+            return omegaconf.OmegaConf.to_container(value, resolve=False)
+    if isinstance(value, (type, Mapping)):
+        return value
+    for method in ("to_dict", "model_dump", "_asdict"):
+        if callable(getattr(type(value), method, None)):
+            return getattr(value, method)()
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: getattr(value, name, None) for name in value.__dataclass_fields__}
+    if any(kind.__name__.endswith("Namespace") for kind in type(value).__mro__):
+        return vars(value)
+    if hasattr(value, "tolist") and math.prod(getattr(value, "shape", ())) <= _LONGEST_ARRAY:
+        return value.tolist()
+    return value
+
+
+def _leaf(value: Any) -> Any:
+    if isinstance(value, enum.Enum):
+        return _leaf(value.value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if value is None or isinstance(value, int):
+        return value
+    return clean_text(os.fsdecode(value) if isinstance(value, os.PathLike) else str(value))
+
+
+def _plain(value: Any, parents: tuple[int, ...]) -> Any:
+    if id(value) in parents:
+        return "[circular]"
+    if len(parents) == _TOO_DEEP:
+        return None
+    parents = (*parents, id(value))
+    try:
+        value = _settings_of(value)
+        if isinstance(value, Mapping):
+            return {str(_leaf(key)): _plain(item, parents) for key, item in value.items()}
+        if isinstance(value, AbstractSet):
+            value = sorted(value, key=str)
+        if isinstance(value, Sequence) and not isinstance(value, (str, bytes, range)):
+            return [_plain(item, parents) for item in value]
+        return _leaf(value)
+    except Exception:  # A setting whose own code fails is not worth the run.
+        return f"<{type(value).__name__}>"
+
+
+def plain_config(config: Any) -> dict[str, Any]:
+    """`config` as a dict of JSON values. What has no JSON form is kept as its text."""
+    if config is None:
+        return {}
+    plain = _plain(config, ())
+    if isinstance(plain, str) and getattr(config, "__dict__", None):
+        plain = _plain({k: v for k, v in vars(config).items() if not k.startswith("_")}, ())
+    if not isinstance(plain, dict):
+        raise ValueError(
+            f"config cannot be a {type(config).__name__}; give a mapping, a dataclass or a namespace"
+        )
+    return plain
+
+
+def config_json(config: Any) -> str:
+    return json.dumps(plain_config(config), ensure_ascii=False)

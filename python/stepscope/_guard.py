@@ -1,0 +1,69 @@
+"""The one guard between stepscope's Python and the training job that it runs in."""
+
+from __future__ import annotations
+
+import functools
+import os
+import signal
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from stepscope._config import clean_text
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from stepscope._core import Recorder
+
+Method = TypeVar("Method", bound="Callable[..., Any]")
+
+# The tests set it, so that a fault fails them.
+strict = os.environ.get("_STEPSCOPE_STRICT") == "1"
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    return clean_text(type(error).__name__ + (f": {message}" if message else ""))
+
+
+def _came_from_signal_handler(error: Exception) -> bool:
+    """A signal handler runs on top of whatever code is running, and its exception is the user's."""
+    handlers = (signal.getsignal(number) for number in signal.valid_signals())
+    functions = (getattr(handler, "func", handler) for handler in handlers)
+    codes = {getattr(function, "__code__", None) for function in functions}
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_code not in codes:
+        entry = entry.tb_next
+    return entry is not None
+
+
+def report(recorder: Recorder, what: str, error: Exception) -> None:
+    if strict or _came_from_signal_handler(error):
+        raise error
+    recorder.fault(what, describe(error))
+
+
+def guarded(what: str) -> Callable[[Method], Method]:
+    """Makes an exception in a method a gap named `what`, and its result None.
+
+    The method's object has a `recorder`.
+    """
+
+    def decorate(method: Method) -> Method:
+        @functools.wraps(method)
+        def guard(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return method(self, *args, **kwargs)
+            except Exception as error:
+                report(self.recorder, what, error)
+                return None
+
+        return cast("Method", guard)
+
+    return decorate
+
+
+# Every guarded method shares this code, so one mark keeps torch.compile out of them all.
+GUARD_CODE = guarded("")(describe).__code__

@@ -1,0 +1,76 @@
+"""The options that `start` and every adapter share, from keywords or `STEPSCOPE_<NAME>`."""
+
+from __future__ import annotations
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+
+class Options(NamedTuple):
+    scan_step: tuple[int, ...] = (5,)
+    finish_timeout_s: float = 30.0
+    quiet: bool = False
+
+
+def whole_number(value: Any, lowest: int) -> int:
+    number = int(value) if isinstance(value, str) else operator.index(value)
+    if isinstance(value, bool) or not lowest <= number < 2**62:
+        raise ValueError
+    return number
+
+
+def _steps(value: Any) -> tuple[int, ...]:
+    if isinstance(value, str):
+        value = value.replace(",", " ").split()
+    return tuple(
+        whole_number(step, 1) for step in (value if isinstance(value, Iterable) else [value])
+    )
+
+
+def _seconds(value: Any) -> float:
+    if not float(value) >= 0:
+        raise ValueError
+    return float(value)
+
+
+def _switch(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in {"1", "true", "yes", "on", "0", "false", "no", "off"}:
+        raise ValueError
+    return word in {"1", "true", "yes", "on"}
+
+
+_PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "scan_step": (_steps, "a step number from 1, or several"),
+    "finish_timeout_s": (_seconds, "a number of seconds, 0 or more"),
+    "quiet": (_switch, "true or false"),
+}
+
+
+def checked(name: str, value: Any, parse: Callable[[Any], Any], expected: str) -> Any:
+    try:
+        return parse(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} cannot be {value!r}; give {expected}") from None
+
+
+def resolve_options(keywords: Mapping[str, Any]) -> Options:
+    """A keyword wins over its variable. None, or an empty variable, means the default."""
+    for name in keywords:
+        if name not in _PARSERS:
+            raise ValueError(f"unknown option {name!r}; the options are {', '.join(_PARSERS)}")
+    values = {}
+    for name, parser in _PARSERS.items():
+        variable = f"STEPSCOPE_{name.upper()}"
+        if keywords.get(name) is not None:
+            values[name] = checked(name, keywords[name], *parser)
+        elif os.environ.get(variable):
+            values[name] = checked(variable, os.environ[variable], *parser)
+    return Options(**values)
+
+
+def is_disabled() -> bool:
+    value = os.environ.get("STEPSCOPE_DISABLED") or "0"
+    return bool(checked("STEPSCOPE_DISABLED", value, _switch, "1 or 0"))

@@ -1,0 +1,251 @@
+"""A run that records, from `start` to its true final status."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+from typing import TYPE_CHECKING, Any
+
+from stepscope import _core
+from stepscope._config import clean_text, config_json
+from stepscope._deferred import Deferred
+from stepscope._guard import describe, guarded
+from stepscope._options import Options, checked, is_disabled, resolve_options, whole_number
+from stepscope._run import Run
+from stepscope._values import ValueLog, is_tensor
+
+if TYPE_CHECKING:
+    from pathlib import Path
+    from types import TracebackType
+
+    from stepscope._torch.watcher import Watcher
+
+
+def _status_of(error: BaseException | None) -> _core.Status:
+    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        return _core.Status.finished
+    return _core.Status.terminated if isinstance(error, KeyboardInterrupt) else _core.Status.failed
+
+
+def _is_interactive() -> bool:
+    return hasattr(sys, "ps1") or "ipykernel" in sys.modules
+
+
+class _Block:
+    """A `with` block that calls `enter`, and later `leave` with whether an exception ended it."""
+
+    def __init__(self, enter: Any, leave: Any, *arguments: Any) -> None:
+        self._enter, self._leave, self._arguments = enter, leave, arguments
+        self._entered: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._entered.append(self._enter(*self._arguments))
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._entered.pop():
+            self._leave(kind is not None)
+
+
+class RecordingRun(Run):
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        options: Options,
+        *,
+        config: Any = None,
+        resume_from_step: int | None = None,
+        run_id: str = "",
+    ) -> None:
+        self.recorder = _core.Recorder(
+            os.path.expanduser(directory),  # noqa: PTH111 (Path would turn "" into ".")
+            config_json(config),
+            resume_from_step,
+            options.scan_step,
+            options.finish_timeout_s,
+            run_id,
+            is_script=not _is_interactive(),
+        )
+        self.options = options
+        self.thread_id = threading.get_ident()
+        self.deferred = Deferred(self.recorder)
+        self.watcher: Watcher | None = None
+        self.error_if_left_open: BaseException | None = None
+        self._values = ValueLog(self.recorder, self.deferred)
+        self._in_step = False
+        self._earlier_error = id(getattr(sys, "last_value", None))
+        # An instance attribute, so that a call reaches C++ with no Python frame between.
+        self.log = self._values.native.log  # type: ignore[method-assign]
+        atexit.register(self._end_at_exit)
+        if "torch" in sys.modules:
+            self._start_watcher()
+
+    @property
+    def directory(self) -> Path:
+        return self.recorder.directory
+
+    @guarded("torch")
+    def _start_watcher(self) -> Watcher | None:
+        if self.watcher is None and self.recorder.active:
+            from stepscope._torch.watcher import Watcher
+
+            self.watcher = Watcher(self)
+        return self.watcher
+
+    def watch(self, model: Any, optimizer: Any = None) -> None:
+        torch = sys.modules.get("torch")
+        if torch is None or not isinstance(model, torch.nn.Module):
+            raise ValueError(
+                f"cannot watch a {type(model).__name__}; pass the torch.nn.Module that is trained"
+            )
+        if optimizer is not None and not hasattr(optimizer, "param_groups"):
+            raise ValueError(
+                f"a {type(optimizer).__name__} is not an optimizer; pass one torch optimizer, "
+                "or none and mark steps with run.step()"
+            )
+        self.thread_id = threading.get_ident()
+        if self.recorder.active and (watcher := self._start_watcher()) is not None:
+            watcher.watch(model, optimizer)
+
+    def phase(self, name: str) -> _Block:
+        return _Block(self._enter_phase, self.recorder.pop_phase, name)
+
+    @guarded("time.phases_s")
+    def _enter_phase(self, name: str) -> bool:
+        # Phases divide the training thread's time. Another thread's work runs beside it.
+        if threading.get_ident() != self.thread_id:
+            return False
+        self.recorder.push_phase(clean_text(str(name)))
+        return True
+
+    def step(self) -> _Block:
+        return _Block(self._enter_step, self._leave_step)
+
+    def _enter_step(self) -> bool:
+        if self._in_step:
+            return False
+        self._in_step = True
+        self.begin_step()
+        return True
+
+    def _leave_step(self, by_exception: bool) -> None:
+        self._in_step = False
+        if by_exception:
+            self.recorder.abandon_step()
+        else:
+            self.end_step()
+
+    @guarded("steps")
+    def begin_step(self) -> None:
+        self.thread_id = threading.get_ident()
+        if self.watcher is not None:
+            self.watcher.before_explicit_step()
+        self.recorder.begin_step()
+
+    @guarded("steps")
+    def end_step(self, number: int | None = None) -> None:
+        """`number` is the framework's own count of steps."""
+        if self.watcher is not None:
+            self.watcher.before_step_ends()
+        self.recorder.end_step(number)
+        if self.watcher is not None:
+            self.watcher.after_step()
+
+    @guarded("tokens")
+    def count_tokens(
+        self,
+        batch: Any = None,
+        /,
+        *,
+        real: Any = None,
+        slots: Any = None,
+        supervised: Any = None,
+        samples: Any = None,
+    ) -> None:
+        if not self.recorder.active:
+            return
+        if hasattr(batch, "__index__") and not getattr(batch, "ndim", 0):
+            batch, real = None, batch
+        counts = (samples, slots, real, supervised)
+        if batch is None and not any(is_tensor(count) for count in counts):
+            self.recorder.count_tokens(*(None if count is None else int(count) for count in counts))
+        elif (watcher := self._start_watcher()) is not None:
+            watcher.count_given(batch, counts)
+
+    def close(self) -> None:
+        self.end(None)
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.end(error)
+
+    def _end_at_exit(self) -> None:
+        # The interpreter leaves an exception that ended the program here.
+        error = getattr(sys, "last_value", None)
+        is_new = id(error) != self._earlier_error and not _is_interactive()
+        self.end(error if is_new else self.error_if_left_open)
+
+    def end(self, error: BaseException | None) -> None:
+        """Closes the run with the status that `error` means."""
+        if not self.recorder.active:
+            return
+        atexit.unregister(self._end_at_exit)
+        status = _status_of(error)
+        finished = status == _core.Status.finished
+        try:
+            self._detach(finished)
+        finally:
+            written = self.recorder.close(
+                status, "" if finished or error is None else describe(error)
+            )
+            self._values.native.release()
+        if written and not self.options.quiet and self.recorder.rank == 0:
+            self._print_brief()
+
+    @guarded("close")
+    def _detach(self, finished: bool) -> None:
+        watcher, self.watcher = self.watcher, None
+        if watcher is not None:
+            watcher.close()
+        # After a failure the device may never answer.
+        self.deferred.deliver_ready(wait=finished)
+
+    def _print_brief(self) -> None:
+        # The directory may be gone, and stderr closed or unable to take the text.
+        with contextlib.suppress(ValueError, OSError):
+            print(
+                _core.RecordedRun(self.directory).brief_text(), end="", file=sys.stderr, flush=True
+            )
+
+
+def start(
+    directory: str | os.PathLike[str],
+    *,
+    config: Any = None,
+    resume_from_step: int | None = None,
+    **options: Any,
+) -> Run:
+    """Starts a run in `directory`, beside any that are there. Use it in a `with` block.
+
+    `config` is kept with the run, without its secrets. `resume_from_step` continues an earlier run
+    in the directory. docs/python.md lists the options. A wrong one raises ValueError.
+    """
+    resolved = resolve_options(options)
+    if not isinstance(directory, (str, os.PathLike)):
+        raise ValueError(f"the run's directory cannot be {directory!r}; give a path")
+    if resume_from_step is not None:
+        resume_from_step = checked(
+            "resume_from_step",
+            resume_from_step,
+            lambda value: whole_number(value, 0),
+            "the number of the last completed step",
+        )
+    if is_disabled():
+        return Run()
+    return RecordingRun(directory, resolved, config=config, resume_from_step=resume_from_step)

@@ -1,0 +1,77 @@
+"""The interface of a run."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from pathlib import Path
+    from types import TracebackType
+
+
+class Run:
+    """One attempt of one process, from `stepscope.start`.
+
+    No method raises once training is under way: a fault warns once, lands in the summary's `gaps`,
+    and the call returns. After `close`, and in a forked child, every method does nothing.
+
+    This class itself records nothing. It is what `start` returns under `STEPSCOPE_DISABLED=1`.
+    """
+
+    @property
+    def directory(self) -> Path | None:
+        """The run's own directory, or None if stepscope is disabled."""
+        return None
+
+    def watch(self, model: Any, optimizer: Any = None) -> None:
+        """Measures phases, tokens and memory of a PyTorch model's training, on every step.
+
+        A step is complete when `optimizer` has stepped; without one, when any optimizer of the
+        model's parameters has. Raises ValueError if `model` is not a `torch.nn.Module`.
+        """
+
+    def log(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """Records numbers, NumPy scalars or torch scalars, by default at the last completed step.
+
+        A nested mapping's names are joined with "/". A scalar on a device is read when it is ready.
+        """
+
+    def phase(self, name: str) -> AbstractContextManager[None]:
+        """Gives the time inside a `with` block to a phase, such as "checkpoint" or your own."""
+        return nullcontext()
+
+    def step(self) -> AbstractContextManager[None]:
+        """Makes a `with` block one step, and turns step detection off for the rest of the run."""
+        return nullcontext()
+
+    def count_tokens(
+        self,
+        batch: Any = None,
+        /,
+        *,
+        real: Any = None,
+        slots: Any = None,
+        supervised: Any = None,
+        samples: Any = None,
+    ) -> None:
+        """Adds one batch to the current step, and turns automatic counting off.
+
+        Give the batch (a mapping with `input_ids`, and `attention_mask` and `labels` if it has
+        them), or the counts as numbers or scalar tensors. A count overrides the batch's.
+        """
+
+    def close(self) -> None:
+        """Ends the run as finished, removes every hook, and prints a short summary."""
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """Ends the run: as failed if an exception is passing through."""

@@ -1,0 +1,1 @@
+"""The hooks that watch a PyTorch training loop. Importing this imports torch."""

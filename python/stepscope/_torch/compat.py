@@ -1,0 +1,69 @@
+"""Every private torch name that stepscope uses. tests/python/test_compat.py fails when one moves."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.data.dataloader import _BaseDataLoaderIter as LoaderIterator
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import CodeType
+
+__all__ = ["LoaderIterator", "TorchDispatchMode", "tree_leaves"]
+
+
+def compiled_module_type() -> type:
+    """The class of what `torch.compile(model)` returns."""
+    from torch._dynamo.eval_frame import OptimizedModule
+
+    return OptimizedModule
+
+
+def has_compiled() -> bool:
+    """Whether torch.compile has compiled anything in this process."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    return utils is not None and bool(utils.counters.get("frames") or utils.counters.get("stats"))
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    return isinstance(module, compiled_module_type()) or module._compiled_call_impl is not None
+
+
+def never_compile(code: CodeType, *, callees_too: bool) -> None:
+    """Keeps torch.compile from treating a call of `code` as a function to compile."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        action = frames._FrameAction
+        below = action.SKIP if callees_too else action.DEFAULT
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, below))
+    else:
+        frames.skip_code(code)
+
+
+def wrapped_module(module: torch.nn.Module) -> torch.nn.Module | None:
+    """The module inside a torch.compile, data-parallel or PEFT wrapper."""
+    inner: Any = None
+    if isinstance(module, compiled_module_type()):
+        inner = module._modules["_orig_mod"]
+    elif isinstance(module, (torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel)):
+        inner = module.module
+    elif hasattr(type(module), "get_base_model"):
+        inner = module.get_base_model()  # type: ignore[operator]
+    return inner if isinstance(inner, torch.nn.Module) and inner is not module else None
+
+
+def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+    """The ordinary tensors that hold the data of a sparse, sharded or quantized one."""
+    if hasattr(tensor, "__tensor_flatten__"):
+        for name in tensor.__tensor_flatten__()[0]:
+            if isinstance(part := getattr(tensor, name), torch.Tensor):
+                yield from dense_parts(part)
+    elif tensor.layout == torch.sparse_coo:
+        yield from (tensor._indices(), tensor._values())
+    elif tensor.layout == torch.strided and not torch.nn.parameter.is_lazy(tensor):
+        yield tensor

@@ -1,0 +1,69 @@
+"""What stepscope needs to know about a watched model."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from typing import Any
+
+import torch
+
+from stepscope._torch import compat
+
+# Language models whose loss takes labels as they are, where the rest shift them by one.
+_UNSHIFTED_MODEL_TYPES = frozenset(
+    "bart bigbird_pegasus blenderbot blenderbot-small cpmant flaubert marian mbart mvp pegasus "
+    "plbart prophetnet trocr whisper xlm xlnet".split()
+)
+
+
+def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
+    """A model and what it wraps, outermost first. A training loop may call any of them."""
+    layers = [model]
+    while (inner := compat.wrapped_module(layers[-1])) is not None:
+        layers.append(inner)
+    return layers
+
+
+def positional_names(layers: list[torch.nn.Module]) -> tuple[str, ...]:
+    """The names of the arguments that the outermost layer takes by position."""
+    for layer in layers:
+        try:
+            parameters = inspect.signature(layer.forward).parameters.values()
+        except (TypeError, ValueError):
+            continue
+        names = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+        if names and not isinstance(layer, compat.compiled_module_type()):
+            return names
+    return ()
+
+
+def _predicts_next_token(module: Any) -> bool:
+    config = getattr(module, "config", None)
+    if config is None or getattr(config, "is_encoder_decoder", False):
+        return False
+    generates = hasattr(type(module), "can_generate") and module.can_generate()
+    return bool(generates) and getattr(config, "model_type", "") not in _UNSHIFTED_MODEL_TYPES
+
+
+def drops_first_label(layers: list[torch.nn.Module]) -> bool:
+    """Whether the model's loss shifts its labels, so that nothing predicts each row's first."""
+    for layer in layers:
+        # Prompt tuning puts virtual tokens in front, and the last of them predicts the first label.
+        adapter = getattr(layer, "active_peft_config", None)
+        if getattr(adapter, "is_prompt_learning", False):
+            if "PREFIX" not in str(getattr(adapter, "peft_type", "")):
+                return False
+    # The outermost transformers model decides: an encoder-decoder may hold a causal decoder.
+    outermost = next((m for m in layers[-1].modules() if hasattr(type(m), "can_generate")), None)
+    return _predicts_next_token(outermost)
+
+
+def logical_size(parameter: Any) -> int:
+    """How many weights a parameter stands for, however it is packed or partitioned."""
+    if torch.nn.parameter.is_lazy(parameter):
+        return 0
+    unpacked_shape = getattr(getattr(parameter, "quant_state", None), "shape", None)
+    if unpacked_shape is not None:
+        return int(math.prod(unpacked_shape))
+    return int(getattr(parameter, "ds_numel", parameter.numel()))

@@ -1,0 +1,182 @@
+"""Finds the tokens in the arguments of a model's call. docs/metrics.md has the rules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from stepscope import _core
+from stepscope._torch import transfer
+
+if TYPE_CHECKING:
+    from stepscope._deferred import Deferred
+
+# A count, a scalar tensor that will hold it, or None if it cannot be known.
+Count = int | torch.Tensor | None
+
+_IGNORED_LABEL = -100
+_ID_TYPES = (torch.int64, torch.int32)
+_NATIVE_TYPES = frozenset((*_ID_TYPES, torch.int16, torch.int8, torch.bool))
+
+
+class Counts(NamedTuple):
+    samples: Count = None
+    slots: Count = None
+    real: Count = None
+    supervised: Count = None
+
+
+class Batch(NamedTuple):
+    main_input: torch.Tensor | None
+    counts: Counts
+
+
+def name_arguments(
+    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Mapping[str, Any]:
+    """A call's arguments by name. A batch passed whole, as one mapping or tuple, is opened."""
+    if not args and len(kwargs) > 1:
+        return kwargs
+    named = {names[i] if i < len(names) else str(i): value for i, value in enumerate(args)}
+    named.update(kwargs)
+    first = next(iter(named.values()), None)
+    if isinstance(first, Mapping):
+        return {**first, **named}
+    if isinstance(first, (tuple, list)) and first:
+        return {"": first[0], **named}
+    return named
+
+
+def _is_native(tensor: torch.Tensor) -> bool:
+    return (
+        type(tensor) is torch.Tensor
+        and tensor.dtype in _NATIVE_TYPES
+        and transfer.is_on_host(tensor)
+    )
+
+
+def _rows(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.dim() == 2 else torch.atleast_2d(tensor).flatten(0, -2)
+
+
+def _count_other_than(tensor: torch.Tensor, value: int, first_column: int = 0) -> Count:
+    rows = _rows(tensor)
+    if _is_native(rows):
+        return _core.count_other_than(rows, value, first_column)
+    return (rows[:, first_column:] != value).sum()
+
+
+def _real_tokens(mask: Any, shape: Sequence[int], slots: int) -> Count:
+    if mask is None:
+        return slots
+    if isinstance(mask, Mapping):  # One mask for each kind of layer.
+        return _real_tokens(next(iter(mask.values()), None), shape, slots)
+    if not isinstance(mask, torch.Tensor) or mask.shape[-1] < shape[-1]:
+        return None
+    # A mask that is wider than the input also covers cached or virtual tokens before it.
+    earlier = mask.shape[-1] - shape[-1]
+    if mask.dim() <= len(shape):
+        return _count_other_than(mask, 0, earlier)
+    # A mask of who attends to whom: a position is real if it may attend to itself.
+    if mask.dim() == 4:
+        mask = mask[:, 0] == 0 if mask.is_floating_point() else mask[:, 0]
+    mask = mask[..., earlier:].expand(-1, shape[-1], -1)
+    return _count_other_than(mask.diagonal(dim1=1, dim2=2).expand(shape[0], -1), 0)
+
+
+def _samples(named: Mapping[str, Any], shape: Sequence[int]) -> Count:
+    """Documents where the batch says how they are packed, else rows."""
+    if (boundaries := named.get("cu_seq_lens_q")) is not None:
+        return int(boundaries.numel()) - 1
+    positions = named.get("position_ids")
+    if not isinstance(positions, torch.Tensor) or positions.shape != shape or len(shape) != 2:
+        return shape[0] if len(shape) > 1 else 1
+    mask = named.get("attention_mask")
+    if not isinstance(mask, torch.Tensor) or mask.shape != shape:
+        if _is_native(positions):
+            return _core.count_documents(positions)
+        return (positions.diff() <= 0).sum() + shape[0]
+    real = mask != 0
+    return ((positions.diff() <= 0) & real[:, 1:] & real[:, :-1]).sum() + shape[0]
+
+
+def _supervised(named: Mapping[str, Any], drops_first_label: bool) -> Count:
+    if isinstance(shifted := named.get("shift_labels"), torch.Tensor):
+        return _count_other_than(shifted, _IGNORED_LABEL)
+    if isinstance(labels := named.get("labels"), torch.Tensor):
+        return _count_other_than(labels, _IGNORED_LABEL, int(drops_first_label))
+    return None
+
+
+def _first_tensor(named: Mapping[str, Any]) -> torch.Tensor | None:
+    for name, value in named.items():
+        if isinstance(value, torch.Tensor) and value.dim() > 0 and "label" not in name:
+            if "mask" not in name:
+                return value
+    return None
+
+
+def read_batch(named: Mapping[str, Any], drops_first_label: bool) -> Batch:
+    main = named.get("input_ids")
+    shape: Sequence[int]
+    if isinstance(main, torch.Tensor):
+        shape = main.shape
+    elif isinstance(main := named.get("inputs_embeds"), torch.Tensor):
+        shape = main.shape[:-1]
+    elif (main := _first_tensor(named)) is None:
+        return Batch(None, Counts())
+    elif main.dtype in _ID_TYPES and main.dim() >= 2:
+        shape = main.shape
+    else:
+        # Images or sound. Labels are tokens only if each sample has a sequence of them.
+        labels = named.get("labels")
+        is_text = (
+            isinstance(labels, torch.Tensor) and labels.dim() == 2 and labels.dtype in _ID_TYPES
+        )
+        return Batch(
+            main, Counts(main.size(0), supervised=_supervised(named, False) if is_text else None)
+        )
+
+    if main.is_nested:
+        tokens = main.values().size(0)
+        return Batch(None, Counts(main.size(0), tokens, tokens))
+    slots = shape.numel()
+    return Batch(
+        main,
+        Counts(
+            _samples(named, shape),
+            slots,
+            _real_tokens(named.get("attention_mask"), shape, slots),
+            _supervised(named, drops_first_label),
+        ),
+    )
+
+
+def host_counts(counts: Counts) -> list[int | None]:
+    """The counts that can be read without waiting. The others are None."""
+    return [
+        count
+        if count is None or type(count) is int
+        else (None if _is_on_device(count) else int(count))
+        for count in counts
+    ]
+
+
+def _is_on_device(count: Count) -> bool:
+    return isinstance(count, torch.Tensor) and not transfer.is_on_host(count)
+
+
+def defer_device_counts(counts: Counts, deferred: Deferred, deliver: Any) -> None:
+    """Calls `deliver(samples, slots, real, supervised)` once those on a device have arrived."""
+    waiting = {i: count for i, count in enumerate(counts) if _is_on_device(count)}
+    if waiting:
+        together = torch.stack([torch.as_tensor(c).reshape(()).long() for c in waiting.values()])
+        deferred.add(transfer.to_host(together), functools.partial(_spread, deliver, list(waiting)))
+
+
+def _spread(deliver: Any, places: list[int], values: list[int]) -> None:
+    known = dict(zip(places, values, strict=True))
+    deliver(*(known.get(place) for place in range(len(Counts._fields))))

@@ -1,0 +1,303 @@
+"""Turns what the hooks see into calls on the recorder. It keeps no model or tensor alive."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import weakref
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from stepscope._guard import guarded
+from stepscope._torch import compat, models, tokens
+from stepscope._torch.hooks import Hooks
+from stepscope._torch.memory import MemoryWatch
+from stepscope._torch.optimizers import Optimizers, is_nested_step
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping, Sequence
+
+    from stepscope._recording import RecordingRun
+
+
+class _Watched(NamedTuple):
+    model: weakref.ref[torch.nn.Module]
+    argument_names: tuple[str, ...]
+    drops_first_label: bool
+
+
+class Watcher:
+    def __init__(self, run: RecordingRun) -> None:
+        self.recorder = run.recorder
+        self._run = run
+        self._memory = MemoryWatch(run.recorder)
+        self._hooks: Hooks | None = None
+        self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
+        self._unwatched: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+        self._optimizers = Optimizers()
+        self._parameter_counts: tuple[int, int] | None = None
+        self._busy = (
+            False  # Inside a forward, backward or fetch: calls nested in it are part of it.
+        )
+        self._stepping: int | None = None  # The id of the optimizer whose step is running.
+        self._scaler_skipped = False
+        self._explicit_steps = False
+        self._needs_seed = True
+        self._backwards = 0  # In this step.
+        self._saw_forward = False
+
+    # Set-up and tear-down
+
+    @guarded("watch")
+    def watch(self, model: torch.nn.Module, optimizer: Any) -> None:
+        self._hooks = self._hooks or Hooks(self)
+        layers = models.layers_of(model)
+        drops_first_label = models.drops_first_label(layers)
+        for index, layer in enumerate(layers):
+            forget = functools.partial(self._forget, id(layer))
+            names = models.positional_names(layers[index:])
+            self._watched[id(layer)] = _Watched(
+                weakref.ref(layer, forget), names, drops_first_label
+            )
+            self._hooks.wrap_calls_of(type(layer))
+        self._optimizers.give(optimizer)
+        self._seed()
+        self._needs_seed = True
+
+    @guarded("watch")
+    def count_memory_of(self, model: torch.nn.Module) -> None:
+        """Adds a model that is in memory but is not trained, such as a reference model."""
+        self._unwatched.add(model)
+
+    def _forget(self, key: int, _: object) -> None:
+        self._watched.pop(key, None)
+
+    def _models(self) -> list[torch.nn.Module]:
+        """The watched models, without those that another of them wraps."""
+        layers = [
+            m for watched in list(self._watched.values()) if (m := watched.model()) is not None
+        ]
+        wrapped = {id(compat.wrapped_module(layer)) for layer in layers}
+        return [layer for layer in layers if id(layer) not in wrapped]
+
+    @guarded("memory")
+    def _seed(self) -> None:
+        self._needs_seed = False
+        if not (watched := self._models()):
+            return
+        self._memory.seed([*watched, *self._unwatched], self._optimizers.all())
+        parameters = {id(p): p for model in watched for p in model.parameters()}.values()
+        sizes = [(models.logical_size(p), p.requires_grad) for p in parameters]
+        counts = sum(size for size, _ in sizes), sum(size for size, trains in sizes if trains)
+        if counts != self._parameter_counts:
+            self._parameter_counts = counts
+            self.recorder.note_model(type(models.layers_of(watched[0])[-1]).__name__, *counts)
+
+    def close(self) -> None:
+        if self._hooks is None:
+            return
+        self._hooks.remove()
+        self._seed()
+        self._memory.end_step()
+        if self.recorder.last_step and not self._saw_forward:
+            self.recorder.gap(
+                "time.phases_s.forward",
+                "no call of the watched model was seen, as when it runs inside a compiled function "
+                "or through .forward(); its time is under other, unless run.phase marks it",
+            )
+        self._busy = True  # A wrapper that someone kept now only passes calls on.
+
+    # Steps
+
+    def _before_step(self) -> None:
+        if self._memory.begin_step(self._models) or self._needs_seed:
+            self._seed()
+
+    def use_explicit_steps(self) -> None:
+        self._explicit_steps = True
+        self.recorder.use_explicit_steps()
+
+    def before_explicit_step(self) -> None:
+        self._explicit_steps = True
+        self._before_step()
+
+    @guarded("memory")
+    def before_step_ends(self) -> None:
+        if self._memory.wants_seed(self.recorder.last_step + 1):
+            self._seed()
+
+    def after_step(self) -> None:
+        self._backwards = 0
+        self._memory.end_step()
+        self._run.deferred.deliver_ready()
+
+    # Data
+
+    @guarded("time.phases_s.data")
+    def fetch_begin(self, *_: object, makes_iterator: bool = False) -> bool:
+        # A loader that another thread reads ahead from costs the training thread nothing.
+        if self._busy or get_ident() != self._run.thread_id:
+            return False
+        self._busy = True
+        self.recorder.fetch_begin(makes_iterator)
+        return True
+
+    @guarded("time.phases_s.data")
+    def iter_begin(self, *_: object) -> bool:
+        return self.fetch_begin(makes_iterator=True)
+
+    @guarded("time.phases_s.data")
+    def fetch_end(self, error: BaseException | None) -> None:
+        exhausted = isinstance(error, StopIteration)
+        self._leave(None if exhausted else error)
+        self.recorder.fetch_end(exhausted)
+
+    @contextlib.contextmanager
+    def muted(self) -> Iterator[None]:
+        """Makes the hooks pass calls on unseen."""
+        was_busy, self._busy = self._busy, True
+        try:
+            yield
+        finally:
+            self._busy = was_busy or not self.recorder.active
+
+    def _leave(self, error: BaseException | None) -> None:
+        self._busy = not self.recorder.active
+        if error is not None:
+            self.recorder.mark_exception()
+
+    # Forward
+
+    @guarded("time.phases_s.forward")
+    def forward_begin(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        module = args[0]
+        if self._busy or (watched := self._watched.get(id(module)) or self._inside(module)) is None:
+            return False
+        self._run.thread_id = get_ident()
+        self._saw_forward = True
+        with_grad = torch.is_grad_enabled()
+        if with_grad:
+            self._before_step()
+        if self._backwards == 1:  # Gradients are being accumulated, maybe for long.
+            self._tag_gradients()
+        self._busy = True
+        if self.recorder.forward_begin(watched.model().training, with_grad):
+            self._count_batch(watched, args[1:], kwargs)
+        return True
+
+    def _inside(self, module: torch.nn.Module) -> _Watched | None:
+        """The watched model inside a compiled wrapper."""
+        if not isinstance(module, compat.compiled_module_type()):
+            return None
+        return next(
+            filter(None, (self._watched.get(id(m)) for m in models.layers_of(module))), None
+        )
+
+    @guarded("time.phases_s.forward")
+    def forward_end(self, error: BaseException | None) -> None:
+        self._leave(error)
+        self.recorder.forward_end()
+
+    # Tokens
+
+    @guarded("tokens")
+    def _count_batch(
+        self, watched: _Watched, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> None:
+        named = tokens.name_arguments(watched.argument_names, args, kwargs)
+        main_input, counts = tokens.read_batch(named, watched.drops_first_label)
+        self.recorder.saw_batch(
+            () if main_input is None else main_input.shape, *tokens.host_counts(counts)
+        )
+        self._defer(counts, self.recorder.last_step + 1, given=False)
+        for value in named.values():
+            if type(value) is torch.Tensor and value.layout is torch.strided:
+                self.recorder.claim_batch(value.data_ptr())
+
+    def count_given(self, batch: Any, given: Sequence[tokens.Count]) -> None:
+        seen = tokens.Counts()
+        if batch is not None:
+            drops_first_label = any(watched.drops_first_label for watched in self._watched.values())
+            seen = tokens.read_batch(
+                tokens.name_arguments((), [batch], {}), drops_first_label
+            ).counts
+            if all(count is None for count in seen):
+                self.recorder.fault(
+                    "tokens", f"count_tokens found no tensor in a {type(batch).__name__}"
+                )
+        counts = tokens.Counts(*(s if g is None else g for s, g in zip(seen, given, strict=True)))
+        if (step := self.recorder.count_tokens(*tokens.host_counts(counts))) is not None:
+            self._defer(counts, step, given=True)
+
+    def _defer(self, counts: tokens.Counts, step: int, *, given: bool) -> None:
+        deliver = functools.partial(self.recorder.add_late_counts, step, given)
+        tokens.defer_device_counts(counts, self._run.deferred, deliver)
+
+    # Backward
+
+    @guarded("time.phases_s.backward")
+    def backward_begin(self, *_: object) -> bool:
+        if self._busy:
+            return False
+        if self._needs_seed:
+            self._seed()
+        self._busy = True
+        self.recorder.backward_begin()
+        return True
+
+    @guarded("time.phases_s.backward")
+    def backward_end(self, error: BaseException | None) -> None:
+        self._leave(error)
+        self._backwards += 1
+        self.recorder.backward_end()
+
+    @guarded("memory")
+    def _tag_gradients(self) -> None:
+        self._memory.tag_gradients(self._optimizers.all())
+
+    # Optimizer
+
+    def _is_ours(self, optimizer: Any) -> bool:
+        return self._optimizers.accepts(optimizer, self._models, several=self._explicit_steps)
+
+    @guarded("time.phases_s.optimizer")
+    def optimizer_begin(self, optimizer: Any) -> None:
+        if self._busy or not self._is_ours(optimizer):
+            return
+        # An exception skips the closing hook, so whether a step is running is read from the stack.
+        if self._stepping is None or not is_nested_step(sys._getframe()):
+            self._stepping = id(optimizer)
+            self.recorder.optimizer_begin()
+            self._tag_gradients()
+
+    @guarded("time.phases_s.optimizer")
+    def optimizer_end(self, optimizer: Any) -> None:
+        if self._stepping == id(optimizer) and not is_nested_step(sys._getframe()):
+            self._stepping = None
+            self._scaler_skipped = False
+            # A fused optimizer is always called, and skips the update itself.
+            overflow = getattr(optimizer, "found_inf", None)
+            self._complete(skipped=overflow is not None and overflow.is_cpu and bool(overflow))
+
+    def _complete(self, *, skipped: bool) -> None:
+        if not self._explicit_steps:
+            self.before_step_ends()
+        if self.recorder.optimizer_end(skipped):
+            self.after_step()
+
+    @guarded("time.phases_s.optimizer")
+    def scaler_begin(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        if self._busy or not self._is_ours(args[1] if len(args) > 1 else kwargs.get("optimizer")):
+            return False
+        self._scaler_skipped = True  # Until the optimizer shows otherwise.
+        self.recorder.optimizer_begin()
+        return True
+
+    @guarded("time.phases_s.optimizer")
+    def scaler_end(self, error: BaseException | None) -> None:
+        if self._scaler_skipped and error is None:
+            self._tag_gradients()
+            self._complete(skipped=True)

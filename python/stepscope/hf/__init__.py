@@ -1,0 +1,8 @@
+"""stepscope for the Hugging Face Trainer and its subclasses."""
+
+from stepscope._extras import needs
+
+with needs("hf"):
+    from stepscope.hf._callback import StepscopeCallback
+
+__all__ = ["StepscopeCallback"]

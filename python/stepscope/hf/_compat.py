@@ -1,0 +1,42 @@
+"""Every private transformers name that stepscope uses. tests/python/test_compat.py checks them."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from types import FrameType
+
+SAVE_CHECKPOINT = "_save_checkpoint"
+RUN_EPOCH = "_run_epoch"
+LOG_SAVE_EVALUATE = "_maybe_log_save_evaluate"
+
+
+def find_trainer(state: Any) -> tuple[Any, int]:
+    """The Trainer whose event is being handled, and an id for its outermost `train` call.
+
+    Callbacks are never given the Trainer, but it is on the stack, and it holds their `state`.
+    """
+    trainer, call = None, 0
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        owner = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames[:1] else None
+        if getattr(owner, "__dict__", {}).get("state") is state and hasattr(
+            owner, "callback_handler"
+        ):
+            trainer, call = owner, id(frame)
+        frame = frame.f_back
+    return trainer, call
+
+
+def loop_methods(trainer: Any) -> list[tuple[Any, str]]:
+    """Methods that only the training loop calls: an exception that leaves one ends training."""
+    if hasattr(trainer, RUN_EPOCH):
+        inside_epoch = [(trainer, RUN_EPOCH)]
+    else:
+        names = ("training_step", LOG_SAVE_EVALUATE, "get_batch_samples")
+        inside_epoch = [(trainer, name) for name in names if hasattr(trainer, name)]
+        events = ("on_step_begin", "on_substep_end", "on_step_end", "on_epoch_end")
+        inside_epoch += [(trainer.callback_handler, name) for name in events]
+    return [*inside_epoch, (trainer.callback_handler, "on_epoch_begin")]

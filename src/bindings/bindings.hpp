@@ -1,0 +1,31 @@
+// The parts of the module stepscope._core. python/stepscope/_core.pyi describes it for type
+// checkers.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "record/recorder.hpp"
+
+namespace stepscope::bindings {
+
+namespace nb = nanobind;
+
+using RecorderClass = nb::class_<record::Recorder>;
+
+/// Wraps a function of a Recorder so that it does nothing once that is closed, or after a fork.
+template <class Result, class... Arguments>
+auto while_active(Result (*action)(record::Recorder&, Arguments...)) {
+  return [action](record::Recorder& recorder, Arguments... arguments) -> Result {
+    if (!recorder.is_active()) return Result();
+    return action(recorder, arguments...);
+  };
+}
+
+RecorderClass bind_recorder(nb::module_& module);
+void bind_steps(RecorderClass& recorder);
+void bind_memory(RecorderClass& recorder);
+void bind_logger(nb::module_& module);
+void bind_batch_counts(nb::module_& module);
+void bind_reading(nb::module_& module);
+
+}  // namespace stepscope::bindings

@@ -1,0 +1,28 @@
+#include <nanobind/stl/string_view.h>
+
+#include "bindings/bindings.hpp"
+
+namespace nb = nanobind;
+
+NB_MODULE(_core, module) {
+  using namespace stepscope;
+  // A run that is still open at exit is closed, but may stay referenced.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      // A path in the message need not be UTF-8.
+      PyErr_SetObject(PyExc_ValueError, nb::steal(PyUnicode_DecodeFSDefault(error.what())).ptr());
+    }
+  });
+  module.attr("version") = version();
+  module.def("inject_time", [](std::int64_t ns) { record::injected_time_ns = ns; });
+
+  bindings::RecorderClass recorder = bindings::bind_recorder(module);
+  bindings::bind_steps(recorder);
+  bindings::bind_memory(recorder);
+  bindings::bind_logger(module);
+  bindings::bind_batch_counts(module);
+  bindings::bind_reading(module);
+}

@@ -1,0 +1,70 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "analyze/summary.hpp"
+#include "bindings/bindings.hpp"
+#include "export/summary_text.hpp"
+#include "export/table.hpp"
+#include "stepscope/recorded_run.hpp"
+#include "store/layout.hpp"
+
+namespace stepscope::bindings {
+namespace {
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// A damaged file or an odd path may give text that is not UTF-8.
+nb::object to_text(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+/// An array.array, which NumPy can view and which needs no NumPy.
+template <class Item>
+nb::object to_array(const char* type_code, const std::vector<Item>& items) {
+  nb::object array = nb::module_::import_("array").attr("array")(type_code);
+  if (items.empty()) return array;
+  char* bytes = const_cast<char*>(reinterpret_cast<const char*>(items.data()));
+  const auto size = static_cast<Py_ssize_t>(items.size() * sizeof(Item));
+  array.attr("frombytes")(nb::steal(PyMemoryView_FromMemory(bytes, size, PyBUF_READ)));
+  return array;
+}
+
+template <class Read>
+auto without_gil(Read read) {
+  const nb::gil_scoped_release unlocked;
+  return read();
+}
+
+nb::tuple series(const RecordedRun& run, std::string_view name, int rank) {
+  const Series points = without_gil([&] { return run.series(name, rank); });
+  return nb::make_tuple(to_array("q", points.steps), to_array("d", points.values));
+}
+
+nb::object summary_text(const RecordedRun& run, int fd) {
+  return to_text(without_gil([&] {
+    return present::summary_text(analyze::summarize(run.directory()), present::wants_color(fd));
+  }));
+}
+
+nb::object brief_text(const RecordedRun& run) {
+  return to_text(without_gil(
+      [&] { return present::brief_text(analyze::summarize(run.directory()), run.directory()); }));
+}
+
+}  // namespace
+
+void bind_reading(nb::module_& module) {
+  module.attr("FRAMEWORK_FOLDER") = store::kFrameworkFolder;
+  nb::class_<RecordedRun>(module, "RecordedRun")
+      .def(nb::init<const std::filesystem::path&>())
+      .def_prop_ro("directory", &RecordedRun::directory)
+      .def("summary_json", &RecordedRun::summary_json, WithoutGil())
+      .def("summary_text", summary_text)
+      .def("brief_text", brief_text)
+      .def("series_names", &RecordedRun::series_names, WithoutGil())
+      .def("series", series);
+}
+
+}  // namespace stepscope::bindings

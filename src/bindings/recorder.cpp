@@ -1,0 +1,116 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/bindings.hpp"
+
+namespace stepscope::bindings {
+namespace {
+
+using namespace nb::literals;
+using record::Recorder;
+using Count = std::optional<std::int64_t>;
+
+void construct(Recorder* self, const std::filesystem::path& directory, std::string config_json,
+               Count resume_from_step, std::vector<std::int64_t> scan_steps,
+               double finish_timeout_s, std::string run_id, bool is_script) {
+  new (self)
+      Recorder(directory,
+               {{std::move(config_json), resume_from_step, std::move(scan_steps), finish_timeout_s},
+                std::move(run_id),
+                is_script});
+}
+
+// Recording stops under the GIL, so that no hook is half-way through. Only the wait lets go of it.
+bool close(Recorder& self, Status status, const std::string& reason) {
+  if (!self.stop(status, reason)) return false;
+  const nb::gil_scoped_release unlocked;
+  return self.finish();
+}
+
+void gap(Recorder& self, const std::string& what, const std::string& why) {
+  self.journal().write_gap(what, why);
+}
+
+void fault(Recorder& self, const std::string& what, const std::string& why) {
+  self.journal().write_fault(what, why);
+}
+
+void note_model(Recorder& self, const std::string& name, std::int64_t parameters,
+                std::int64_t trainable) {
+  self.journal().write(store::to_note(store::ModelNote{name, parameters, trainable}));
+}
+
+void saw_batch(Recorder& self, const std::vector<std::int64_t>& shape, Count samples, Count slots,
+               Count real, Count supervised) {
+  self.steps().saw_batch(shape, {samples, slots, real, supervised});
+}
+
+void add_late_counts(Recorder& self, std::int64_t step, bool given, Count samples, Count slots,
+                     Count real, Count supervised) {
+  self.steps().tokens().add(step, {samples, slots, real, supervised}, given);
+}
+
+Count count_tokens(Recorder& self, Count samples, Count slots, Count real, Count supervised) {
+  return self.steps().count_tokens({samples, slots, real, supervised});
+}
+
+template <class Result, class... Arguments>
+auto on_clock(Result (record::StepClock::*method)(Arguments...)) {
+  return [method](Recorder& self, Arguments... arguments) -> Result {
+    return self.is_active() ? (self.steps().*method)(arguments...) : Result();
+  };
+}
+
+}  // namespace
+
+RecorderClass bind_recorder(nb::module_& module) {
+  nb::enum_<Status>(module, "Status")
+      .value("finished", Status::finished)
+      .value("terminated", Status::terminated)
+      .value("failed", Status::failed);
+  return RecorderClass(module, "Recorder")
+      .def("__init__", construct, "directory"_a, "config_json"_a, "resume_from_step"_a.none(),
+           "scan_steps"_a, "finish_timeout_s"_a, "run_id"_a, "is_script"_a)
+      .def_prop_ro("active", &Recorder::is_active)
+      .def_prop_ro("directory", &Recorder::directory)
+      .def_prop_ro("rank", &Recorder::rank)
+      .def("mark_exception", while_active(+[](Recorder& self) { self.mark_exception(); }))
+      .def("close", close)
+      .def("gap", while_active(gap))
+      .def("fault", while_active(fault))
+      .def("note_model", while_active(note_model));
+}
+
+void bind_steps(RecorderClass& recorder) {
+  using record::StepClock;
+  recorder.def("fetch_begin", on_clock(&StepClock::fetch_begin))
+      .def("fetch_end", on_clock(&StepClock::fetch_end))
+      .def("forward_begin", on_clock(&StepClock::forward_begin))
+      .def("forward_end", on_clock(&StepClock::forward_end))
+      .def("backward_begin", on_clock(&StepClock::backward_begin))
+      .def("backward_end", on_clock(&StepClock::backward_end))
+      .def("optimizer_begin", on_clock(&StepClock::optimizer_begin))
+      .def("optimizer_end", on_clock(&StepClock::optimizer_end))
+      .def("use_explicit_steps", on_clock(&StepClock::use_explicit_steps))
+      .def("begin_step", on_clock(&StepClock::begin_step))
+      .def("end_step", on_clock(&StepClock::end_step), "number"_a.none())
+      .def("abandon_step", while_active(+[](Recorder& self) { self.abandon_step(); }))
+      .def("push_phase",
+           while_active(+[](Recorder& self, std::string_view name) { self.push_phase(name); }))
+      .def("pop_phase",
+           while_active(+[](Recorder& self, bool by_exception) { self.pop_phase(by_exception); }))
+      .def("saw_batch", while_active(saw_batch), "shape"_a, "samples"_a.none(), "slots"_a.none(),
+           "real"_a.none(), "supervised"_a.none())
+      .def("add_late_counts", while_active(add_late_counts), "step"_a, "given"_a,
+           "samples"_a.none(), "slots"_a.none(), "real"_a.none(), "supervised"_a.none())
+      .def("count_tokens", while_active(count_tokens), "samples"_a.none(), "slots"_a.none(),
+           "real"_a.none(), "supervised"_a.none())
+      .def("is_scanned",
+           [](Recorder& self, std::int64_t step) { return self.steps().is_scanned(step); })
+      .def_prop_ro("last_step", [](Recorder& self) { return self.steps().last_step(); });
+}
+
+}  // namespace stepscope::bindings
