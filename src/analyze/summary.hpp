@@ -46,10 +46,10 @@ struct LargeBlock {
 struct Peak {
   std::int64_t bytes = 0;
   std::int64_t step = 0;
-  std::string phase;
+  std::string phase{};
   int rank = 0;
   store::BytesByCategory by_category{};
-  std::vector<LargeBlock> largest;
+  std::vector<LargeBlock> largest{};
 };
 
 struct Memory {

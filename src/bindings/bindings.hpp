@@ -25,7 +25,7 @@ RecorderClass bind_recorder(nb::module_& module);
 void bind_steps(RecorderClass& recorder);
 void bind_memory(RecorderClass& recorder);
 void bind_logger(nb::module_& module);
-void bind_batch_counts(nb::module_& module);
+void bind_tensors(nb::module_& module);
 void bind_reading(nb::module_& module);
 
 }  // namespace stepscope::bindings

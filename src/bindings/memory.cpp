@@ -24,29 +24,6 @@ void restart_ledger(Recorder& self) {
   self.memory_events().push({EventKind::restart, 0, self.memory_events().losses()});
 }
 
-/// Names the gradients of these parameters. It runs on every step, and so skips the interpreter.
-/// Returns those that are not plain dense tensors, for the caller to look into.
-nb::list tag_gradients(Recorder& self, const nb::list& parameters, nb::handle tensor_type) {
-  static const nb::handle grad_name = PyUnicode_InternFromString("grad");
-  static const nb::handle data_ptr_name = PyUnicode_InternFromString("data_ptr");
-  nb::list unusual;
-  for (const nb::handle parameter : parameters) {
-    const nb::object grad = nb::getattr(parameter, grad_name);
-    if (grad.is_none()) continue;
-    const nb::object address = nb::steal(
-        grad.type().is(tensor_type) ? PyObject_CallMethodNoArgs(grad.ptr(), data_ptr_name.ptr())
-                                    : nullptr);
-    if (address.is_valid()) {
-      self.memory_events().push({EventKind::categorize, nb::cast<std::uint64_t>(address),
-                                 store::index_of(Category::gradients)});
-    } else {
-      PyErr_Clear();
-      unusual.append(grad);
-    }
-  }
-  return unusual;
-}
-
 template <EventKind kKind, class... Fields>
 auto pushes() {
   return while_active(
@@ -65,7 +42,6 @@ void bind_memory(RecorderClass& recorder) {
       .def("note_memory", while_active(note_memory))
       .def("seed", while_active(seed))
       .def("seeds_complete", pushes<EventKind::seeds_complete>())
-      .def("tag_gradients", while_active(tag_gradients))
       .def("claim_batch", pushes<EventKind::claim_batch, std::uint64_t>())
       .def("allocated", pushes<EventKind::allocate, std::uint64_t, std::uint64_t>())
       .def("allocated_with_grad",

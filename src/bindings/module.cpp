@@ -23,6 +23,6 @@ NB_MODULE(_core, module) {
   bindings::bind_steps(recorder);
   bindings::bind_memory(recorder);
   bindings::bind_logger(module);
-  bindings::bind_batch_counts(module);
+  bindings::bind_tensors(module);
   bindings::bind_reading(module);
 }

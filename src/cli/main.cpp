@@ -19,6 +19,9 @@ struct Command {
 
 constexpr std::array kCommands = {
     Command{"show", "show where a run's time and memory went", show},
+    Command{"report", "write a run as one HTML file", nullptr},
+    Command{"sync", "send a run to a tracker", nullptr},
+    Command{"plan", "predict peak memory before training", nullptr},
     Command{"demo", "fine-tune a small model and show the result", nullptr},
 };
 

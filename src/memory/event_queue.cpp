@@ -29,7 +29,7 @@ bool EventQueue::wait_for_room(std::uint64_t index) {
     if (system::wait_briefly(has_room)) return true;
     stalled_at_ = tail;
   }
-  ++losses_;
+  count_loss();
   return false;
 }
 

@@ -85,6 +85,7 @@ class EventQueue {
   [[nodiscard]] std::uint64_t pushed() const { return head_.load(std::memory_order_relaxed); }
   /// How many events found no room.
   [[nodiscard]] std::uint64_t losses() const { return losses_.load(); }
+  void count_loss() { ++losses_; }
   /// Rung when the queue wants draining.
   system::Doorbell& bell() { return bell_; }
 

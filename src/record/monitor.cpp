@@ -9,7 +9,7 @@ using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 using store::SampleField;
 
-constexpr auto kReplayPeriod = 100ms;
+constexpr auto kReplayPeriod = 250ms;
 constexpr auto kSamplePeriod = 1s;
 /// How stale the last known memory may get during a long step or evaluation.
 constexpr auto kProvisionalPeriod = 2s;

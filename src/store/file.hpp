@@ -13,6 +13,7 @@ namespace stepscope::store {
 class File {
  public:
   File() = default;
+  explicit File(int fd) : fd_(fd) {}
   File(File&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
   File& operator=(File&& other) noexcept {
     std::swap(fd_, other.fd_);
@@ -33,7 +34,6 @@ class File {
   explicit operator bool() const { return fd_ >= 0; }
 
  private:
-  explicit File(int fd) : fd_(fd) {}
   int fd_ = -1;
 };
 

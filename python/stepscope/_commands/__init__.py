@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import importlib
+import importlib.util
 import sys
 from typing import NoReturn
 
-_COMMANDS = ("demo",)
 _BAD_USAGE = 2
 _INTERRUPTED = 130
 
@@ -22,7 +21,7 @@ class Parser(argparse.ArgumentParser):
 def main() -> int:
     command, *words = sys.argv[1:] or [""]
     try:
-        if command not in _COMMANDS:
+        if not command.isalpha() or importlib.util.find_spec(f"{__name__}.{command}") is None:
             raise ValueError(
                 "this script is a part of the stepscope program; run 'stepscope --help'"
             )

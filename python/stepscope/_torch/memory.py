@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from stepscope._core import Recorder
+from stepscope._core import Recorder, TensorReader
 from stepscope._torch import compat
 from stepscope._torch.dispatch_tap import DispatchTap
 
@@ -49,6 +49,7 @@ class MemoryWatch:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._method = next(filter(self._attach, NATIVE_TAPS), "dispatch")
+        self._reader = TensorReader(recorder, torch.Tensor)
         self._dispatch: DispatchTap | None = None
         self._noted: tuple[str, str] | None = None
         self._parameters_freed = 0
@@ -132,7 +133,7 @@ class MemoryWatch:
             return
         for optimizer in optimizers:
             for group in optimizer.param_groups:
-                if unusual := self._recorder.tag_gradients(group["params"], torch.Tensor):
+                if unusual := self._reader.tag_gradients(group["params"]):
                     for storage in _host_storages(unusual):
                         self._recorder.seed(
                             storage.data_ptr(), storage.nbytes(), Category.gradients

@@ -12,8 +12,24 @@ from stepscope._torch import compat
 
 # Language models whose loss takes labels as they are, where the rest shift them by one.
 _UNSHIFTED_MODEL_TYPES = frozenset(
-    "bart bigbird_pegasus blenderbot blenderbot-small cpmant flaubert marian mbart mvp pegasus "
-    "plbart prophetnet trocr whisper xlm xlnet".split()
+    [
+        "bart",
+        "bigbird_pegasus",
+        "blenderbot",
+        "blenderbot-small",
+        "cpmant",
+        "flaubert",
+        "marian",
+        "mbart",
+        "mvp",
+        "pegasus",
+        "plbart",
+        "prophetnet",
+        "trocr",
+        "whisper",
+        "xlm",
+        "xlnet",
+    ]
 )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
 _STEP_WRAPPER_CODE = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 
 
-def is_nested_step(frame: FrameType | None) -> bool:
+def is_nested_step() -> bool:
     """Whether a step hook runs for a `step` that another `step` called, as through `super()`."""
     steps = 0
+    frame: FrameType | None = sys._getframe()
     while frame is not None:
         steps += frame.f_code is _STEP_WRAPPER_CODE
         frame = frame.f_back
@@ -53,8 +55,7 @@ class Optimizers:
         self, optimizer: Any, models: Callable[[], list[torch.nn.Module]], *, several: bool
     ) -> bool:
         """Whether this optimizer's step is part of ours. With `several`, not only a given one's."""
-        optimizer = _innermost(optimizer)
-        if optimizer in self._given:
+        if optimizer in self._given or (optimizer := _innermost(optimizer)) in self._given:
             return True
         if optimizer not in self._owns_parameters:
             ours = {id(parameter) for model in models() for parameter in model.parameters()}

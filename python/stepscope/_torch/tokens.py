@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from stepscope import _core
 from stepscope._torch import transfer
 
-if TYPE_CHECKING:
-    from stepscope._deferred import Deferred
-
 # A count, a scalar tensor that will hold it, or None if it cannot be known.
 Count = int | torch.Tensor | None
 
-_IGNORED_LABEL = -100
 _ID_TYPES = (torch.int64, torch.int32)
 _NATIVE_TYPES = frozenset((*_ID_TYPES, torch.int16, torch.int8, torch.bool))
 
@@ -35,8 +30,8 @@ class Batch(NamedTuple):
 
 
 def name_arguments(
-    names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Mapping[str, Any]:
+    names: Sequence[str], args: Sequence[Any], kwargs: dict[str, Any]
+) -> dict[str, Any]:
     """A call's arguments by name. A batch passed whole, as one mapping or tuple, is opened."""
     if not args and len(kwargs) > 1:
         return kwargs
@@ -105,9 +100,9 @@ def _samples(named: Mapping[str, Any], shape: Sequence[int]) -> Count:
 
 def _supervised(named: Mapping[str, Any], drops_first_label: bool) -> Count:
     if isinstance(shifted := named.get("shift_labels"), torch.Tensor):
-        return _count_other_than(shifted, _IGNORED_LABEL)
+        return _count_other_than(shifted, _core.IGNORED_LABEL)
     if isinstance(labels := named.get("labels"), torch.Tensor):
-        return _count_other_than(labels, _IGNORED_LABEL, int(drops_first_label))
+        return _count_other_than(labels, _core.IGNORED_LABEL, int(drops_first_label))
     return None
 
 
@@ -153,30 +148,3 @@ def read_batch(named: Mapping[str, Any], drops_first_label: bool) -> Batch:
             _supervised(named, drops_first_label),
         ),
     )
-
-
-def host_counts(counts: Counts) -> list[int | None]:
-    """The counts that can be read without waiting. The others are None."""
-    return [
-        count
-        if count is None or type(count) is int
-        else (None if _is_on_device(count) else int(count))
-        for count in counts
-    ]
-
-
-def _is_on_device(count: Count) -> bool:
-    return isinstance(count, torch.Tensor) and not transfer.is_on_host(count)
-
-
-def defer_device_counts(counts: Counts, deferred: Deferred, deliver: Any) -> None:
-    """Calls `deliver(samples, slots, real, supervised)` once those on a device have arrived."""
-    waiting = {i: count for i, count in enumerate(counts) if _is_on_device(count)}
-    if waiting:
-        together = torch.stack([torch.as_tensor(c).reshape(()).long() for c in waiting.values()])
-        deferred.add(transfer.to_host(together), functools.partial(_spread, deliver, list(waiting)))
-
-
-def _spread(deliver: Any, places: list[int], values: list[int]) -> None:
-    known = dict(zip(places, values, strict=True))
-    deliver(*(known.get(place) for place in range(len(Counts._fields))))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import sys
 import weakref
 from threading import get_ident
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,15 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from stepscope._guard import guarded
-from stepscope._torch import compat, models, tokens
+from stepscope._torch import compat, models
+from stepscope._torch.counter import Counter
 from stepscope._torch.hooks import Hooks
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Iterator, Sequence
 
     from stepscope._recording import RecordingRun
+    from stepscope._torch.tokens import Count
 
 
 class _Watched(NamedTuple):
@@ -34,6 +35,7 @@ class Watcher:
         self.recorder = run.recorder
         self._run = run
         self._memory = MemoryWatch(run.recorder)
+        self._counter = Counter(run.recorder, run.deferred)
         self._hooks: Hooks | None = None
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
         self._unwatched: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
@@ -42,7 +44,7 @@ class Watcher:
         self._busy = (
             False  # Inside a forward, backward or fetch: calls nested in it are part of it.
         )
-        self._stepping: int | None = None  # The id of the optimizer whose step is running.
+        self._step_depth = 0  # An optimizer's `step` may call another, or its base class's.
         self._scaler_skipped = False
         self._explicit_steps = False
         self._needs_seed = True
@@ -172,7 +174,7 @@ class Watcher:
     # Forward
 
     @guarded("time.phases_s.forward")
-    def forward_begin(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    def forward_begin(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         module = args[0]
         if self._busy or (watched := self._watched.get(id(module)) or self._inside(module)) is None:
             return False
@@ -182,10 +184,12 @@ class Watcher:
         if with_grad:
             self._before_step()
         if self._backwards == 1:  # Gradients are being accumulated, maybe for long.
-            self._tag_gradients()
+            self._memory.tag_gradients(self._optimizers.all())
         self._busy = True
         if self.recorder.forward_begin(watched.model().training, with_grad):
-            self._count_batch(watched, args[1:], kwargs)
+            self._counter.count_call(
+                watched.argument_names, args[1:], kwargs, watched.drops_first_label
+            )
         return True
 
     def _inside(self, module: torch.nn.Module) -> _Watched | None:
@@ -201,40 +205,9 @@ class Watcher:
         self._leave(error)
         self.recorder.forward_end()
 
-    # Tokens
-
-    @guarded("tokens")
-    def _count_batch(
-        self, watched: _Watched, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> None:
-        named = tokens.name_arguments(watched.argument_names, args, kwargs)
-        main_input, counts = tokens.read_batch(named, watched.drops_first_label)
-        self.recorder.saw_batch(
-            () if main_input is None else main_input.shape, *tokens.host_counts(counts)
-        )
-        self._defer(counts, self.recorder.last_step + 1, given=False)
-        for value in named.values():
-            if type(value) is torch.Tensor and value.layout is torch.strided:
-                self.recorder.claim_batch(value.data_ptr())
-
-    def count_given(self, batch: Any, given: Sequence[tokens.Count]) -> None:
-        seen = tokens.Counts()
-        if batch is not None:
-            drops_first_label = any(watched.drops_first_label for watched in self._watched.values())
-            seen = tokens.read_batch(
-                tokens.name_arguments((), [batch], {}), drops_first_label
-            ).counts
-            if all(count is None for count in seen):
-                self.recorder.fault(
-                    "tokens", f"count_tokens found no tensor in a {type(batch).__name__}"
-                )
-        counts = tokens.Counts(*(s if g is None else g for s, g in zip(seen, given, strict=True)))
-        if (step := self.recorder.count_tokens(*tokens.host_counts(counts))) is not None:
-            self._defer(counts, step, given=True)
-
-    def _defer(self, counts: tokens.Counts, step: int, *, given: bool) -> None:
-        deliver = functools.partial(self.recorder.add_late_counts, step, given)
-        tokens.defer_device_counts(counts, self._run.deferred, deliver)
+    def count_given(self, batch: Any, given: Sequence[Count]) -> None:
+        drops_first_label = any(watched.drops_first_label for watched in self._watched.values())
+        self._counter.count_given(batch, given, drops_first_label)
 
     # Backward
 
@@ -254,10 +227,6 @@ class Watcher:
         self._backwards += 1
         self.recorder.backward_end()
 
-    @guarded("memory")
-    def _tag_gradients(self) -> None:
-        self._memory.tag_gradients(self._optimizers.all())
-
     # Optimizer
 
     def _is_ours(self, optimizer: Any) -> bool:
@@ -267,16 +236,18 @@ class Watcher:
     def optimizer_begin(self, optimizer: Any) -> None:
         if self._busy or not self._is_ours(optimizer):
             return
-        # An exception skips the closing hook, so whether a step is running is read from the stack.
-        if self._stepping is None or not is_nested_step(sys._getframe()):
-            self._stepping = id(optimizer)
+        # An exception skips the closing hook, so a depth above zero is checked against the stack.
+        self._step_depth = self._step_depth + 1 if self._step_depth and is_nested_step() else 1
+        if self._step_depth == 1:
             self.recorder.optimizer_begin()
-            self._tag_gradients()
+            self._memory.tag_gradients(self._optimizers.all())
 
     @guarded("time.phases_s.optimizer")
     def optimizer_end(self, optimizer: Any) -> None:
-        if self._stepping == id(optimizer) and not is_nested_step(sys._getframe()):
-            self._stepping = None
+        if self._busy or not self._step_depth or not self._is_ours(optimizer):
+            return
+        self._step_depth -= 1
+        if self._step_depth == 0:
             self._scaler_skipped = False
             # A fused optimizer is always called, and skips the update itself.
             overflow = getattr(optimizer, "found_inf", None)
@@ -289,7 +260,7 @@ class Watcher:
             self.after_step()
 
     @guarded("time.phases_s.optimizer")
-    def scaler_begin(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    def scaler_begin(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         if self._busy or not self._is_ours(args[1] if len(args) > 1 else kwargs.get("optimizer")):
             return False
         self._scaler_skipped = True  # Until the optimizer shows otherwise.
@@ -299,5 +270,5 @@ class Watcher:
     @guarded("time.phases_s.optimizer")
     def scaler_end(self, error: BaseException | None) -> None:
         if self._scaler_skipped and error is None:
-            self._tag_gradients()
+            self._memory.tag_gradients(self._optimizers.all())
             self._complete(skipped=True)

@@ -102,10 +102,6 @@ class StepscopeCallback(TrainerCallback):  # type: ignore[misc]
         self._failed = error is not None
         self._run.end(error)
 
-    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._run is not None:
-            self._run.begin_step()
-
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._run is not None:
             self._run.end_step(state.global_step)

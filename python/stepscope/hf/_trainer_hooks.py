@@ -61,12 +61,19 @@ class TrainerHooks:
 
     def _as_forward(self, original: Any) -> Any:
         """The loss may run other models before the watched one, as DPO's reference pass does."""
+        recorder = self._run.recorder
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if self._outside_depth:
                 return original(*args, **kwargs)
-            with self._run.phase("forward"):
-                return original(*args, **kwargs)
+            recorder.push_phase("forward")
+            try:
+                result = original(*args, **kwargs)
+            except BaseException:
+                recorder.pop_phase(True)
+                raise
+            recorder.pop_phase(False)
+            return result
 
         return wrapper
 
