@@ -1,0 +1,57 @@
+# Each target sets up what it needs, in .venv and build/.
+PYTHON ?= python3
+VENV ?= .venv
+BUILD := build/dev
+JOBS ?= $(shell nproc)
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+# One build directory serves the extension module, the program and the C++ tests.
+INSTALL = pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD)
+SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp')
+
+.PHONY: demo test lint format bench develop clean
+.PRECIOUS: $(VENV)/.has-%
+
+demo: $(VENV)/.has-demo
+	$(INSTALL)
+	stepscope demo $(ARGS)
+
+test: develop
+	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
+	pytest --quiet --numprocesses $(JOBS) $(ARGS)
+
+# The slower suites: test-NAME runs tests/NAME, with the dependency group of that name.
+test-%: develop $(VENV)/.has-%
+	pytest --quiet tests/$* $(ARGS)
+
+lint: $(VENV)/.has-lint develop
+	clang-format --dry-run --Werror $(SOURCES)
+	ruff format --check .
+	ruff check .
+	mypy
+	scripts/tidy $(BUILD) $(JOBS)
+
+format: $(VENV)/.has-lint
+	clang-format -i $(SOURCES)
+	ruff check --fix-only --quiet .
+	ruff format .
+
+bench: $(VENV)/.has-demo
+	$(INSTALL)
+	python benchmarks/log_speed.py
+	python benchmarks/trainer_overhead.py
+
+develop: $(VENV)/.has-test
+	scripts/get-googletest build/googletest
+	$(INSTALL) -Ccmake.define.STEPSCOPE_BUILD_TESTS=ON -Ccmake.define.STEPSCOPE_WARNINGS_AS_ERRORS=ON
+
+clean:
+	rm -rf build $(VENV)
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet 'pip>=25.1'
+
+$(VENV)/.has-%: pyproject.toml constraints.txt | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --constraint constraints.txt --group $*
+	touch $@

@@ -1,0 +1,55 @@
+"""Runs the stepscope program, and scripts in processes of their own."""
+
+import json
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+PROGRAM = str(Path(sys.executable).with_name("stepscope"))
+ROOT = Path(__file__).parents[2]
+
+
+def cli(*words, **options):
+    return subprocess.run(
+        [PROGRAM, *map(str, words)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+def shown(directory):
+    result = cli("show", directory, "--json")
+    assert result.returncode == 0, result.stderr
+    return strict_json(result.stdout)
+
+
+def script_command(source, *arguments):
+    prelude = (
+        f"import os, sys, time, stepscope; sys.path.insert(0, {str(Path(__file__).parent)!r})\n"
+    )
+    return [sys.executable, "-c", prelude + textwrap.dedent(source), *map(str, arguments)]
+
+
+def run_script(source, *arguments, **options):
+    return subprocess.run(
+        script_command(source, *arguments), capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def start_script(source, *arguments):
+    """Returns once the script has printed its first line."""
+    process = subprocess.Popen(
+        script_command(source, *arguments), stdout=subprocess.PIPE, text=True
+    )
+    assert process.stdout.readline()
+    return process
+
+
+def gaps_of(summary):
+    return {gap["what"]: gap["why"] for gap in summary["gaps"]}
