@@ -58,6 +58,7 @@ void Writer::run() {
     write_ring();
   }
   if (write_ring() && write_outside_stream(last_records_)) ring_->remove_file();
+  ring_->discard();
   file_ = {};
   termination_.reset();
   stopped_.ring();

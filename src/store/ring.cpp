@@ -90,6 +90,12 @@ void Ring::remove_file() const {
   if (is_mapped()) ::unlink(path_.c_str());
 }
 
+void Ring::discard() const {
+  [[maybe_unused]] const void* fresh =
+      ::mmap(header_, kHeaderBytes + capacity_, PROT_READ | PROT_WRITE,
+             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
 std::optional<RingSnapshot> RingSnapshot::read(const std::filesystem::path& path) {
   const File file = File::open_to_read(path);
   if (!file) return std::nullopt;

@@ -71,6 +71,8 @@ class Ring {
 
   /// Deletes the file, once all that it holds is in the log.
   void remove_file() const;
+  /// Gives back the memory and the disk space. A producer that comes late still writes harmlessly.
+  void discard() const;
 
   [[nodiscard]] RingHeader& header() const { return *header_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }

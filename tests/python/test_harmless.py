@@ -1,0 +1,252 @@
+"""Code that runs inside a training job must leave it as it was."""
+
+import copy
+import os
+import pickle
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from programs import gaps_of, run_script, shown
+from torch._dynamo.testing import CompileCounter
+
+import stepscope
+from stepscope._torch import tokens
+from stepscope.hf import StepscopeCallback
+
+
+EPOCHS = 50
+
+
+def same_weights(a, b):
+    return all(torch.equal(x, y) for x, y in zip(a.parameters(), b.parameters(), strict=True))
+
+
+def test_a_trainer_gives_the_same_losses_and_weights_bit_for_bit(tmp_path):
+    def train(callbacks):
+        options = {"max_steps": 6, "gradient_accumulation_steps": 2}
+        trainer = tiny.trainer(tmp_path, callbacks, tiny.model("gpt2"), **options)  # With dropout.
+        trainer.train()
+        return trainer.model, [entry["loss"] for entry in trainer.state.log_history[:-1]]
+
+    (plain, plain_losses), (measured, losses) = train([]), train([StepscopeCallback()])
+    assert losses == plain_losses
+    assert same_weights(plain, measured)
+    assert list(stepscope.load(tmp_path).series("loss")[1]) == losses
+
+
+def compiled_training(directory, style, measured):
+    torch.compiler.reset()
+    backend, network = CompileCounter(), tiny.model(num_hidden_layers=1, use_cache=False)
+    optimizer = torch.optim.SGD(network.parameters(), lr=0.1)
+    called = network
+    if style == "in place":
+        network.compile(backend=backend, fullgraph=True)
+    elif style != "step function":
+        called = torch.compile(network, backend=backend, fullgraph=True)
+
+    def step(inputs):
+        called(**inputs).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    run = stepscope.start(directory) if measured else stepscope.Run()
+    run.watch(called if style == "wrapper" else network, optimizer)
+    if style == "step function":
+        step = torch.compile(step, backend=backend)
+    for _ in range(6):
+        if style == "step function":
+            with run.step():
+                run.count_tokens(inputs := tiny.batch())
+                step(inputs)
+        else:
+            step(tiny.batch())
+    run.close()
+    if style != "step function":  # That one traced the model's class, and is compiled again now.
+        step(tiny.batch())
+    return network, (backend.frame_count, backend.op_count)
+
+
+@pytest.mark.parametrize("style", ["wrapper", "original", "in place", "step function"])
+def test_a_compiled_llama_has_the_same_graphs(tmp_path, style):
+    plain, plain_graphs = compiled_training(tmp_path, style, measured=False)
+    measured, graphs = compiled_training(tmp_path, style, measured=True)
+    assert graphs == plain_graphs
+    assert same_weights(plain, measured)
+    summary = stepscope.load(tmp_path).summary()
+    assert (summary["steps"]["count"], summary["tokens"]["supervised"]) == (6, 6 * 4 * 31)
+    assert summary["memory"]["max_bytes"]["gradients"] == 4 * summary["model"]["parameters"]
+    assert (summary["time"]["phases_s"]["forward"] > 0) or style == "step function"
+
+
+def test_a_watched_model_copies_and_pickles_and_the_copies_are_not_watched(tmp_path):
+    network = tiny.model()
+    optimizer = torch.optim.AdamW(network.parameters())
+    with stepscope.start(tmp_path) as run:
+        run.watch(network, optimizer)
+        for _ in range(6):
+            loss = network(**tiny.batch()).loss
+            pickled = pickle.dumps((network, optimizer))
+            assert b"stepscope" not in pickled
+            for twin in (copy.deepcopy(network), pickle.loads(pickled)[0]):
+                twin(**tiny.batch())
+            loss.backward()
+            optimizer.step()
+    assert stepscope.load(tmp_path).summary()["tokens"]["real"] == 6 * 4 * 32
+
+
+def test_a_fault_of_ours_warns_once_and_training_goes_on(tmp_path, monkeypatch, lenient, capfd):
+    monkeypatch.setattr(tokens, "name_arguments", lambda *_: 1 / 0)
+    summary = tiny.summary_of(tmp_path, tiny.model(), [tiny.batch()] * 3)
+    assert capfd.readouterr().err.count("ZeroDivisionError") == 1
+    assert (summary["status"], summary["steps"]["count"]) == ("finished", 3)
+    assert "ZeroDivisionError" in gaps_of(summary)["tokens"]
+
+
+def test_a_signal_handlers_exception_is_not_taken_for_ours(tmp_path, monkeypatch, lenient):
+    def time_is_up(*_):
+        raise TimeoutError
+
+    monkeypatch.setattr(tokens, "name_arguments", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    before = signal.signal(signal.SIGUSR1, time_is_up)
+    try:
+        with pytest.raises(TimeoutError):
+            tiny.summary_of(tmp_path, tiny.model(), [tiny.batch()])
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_the_training_thread_makes_no_file_call_and_resets_no_counter(tmp_path, monkeypatch):
+    def reads_and_writes():
+        lines = Path("/proc/thread-self/io").read_text().splitlines()
+        return sum(int(line.split()[1]) for line in lines if line.startswith("sysc"))
+
+    for name in ("synchronize", "reset_peak_memory_stats"):
+        monkeypatch.setattr(torch.cuda, name, lambda *_: pytest.fail("the device was touched"))
+    network = tiny.model()
+    optimizer = torch.optim.AdamW(network.parameters())
+    with stepscope.start(tmp_path) as run:
+        run.watch(network, optimizer)
+        tiny.train_step(network, optimizer, tiny.batch())  # torch imports things in its first step.
+        start = reads_and_writes()
+        cost_of_looking = reads_and_writes() - start
+        for step in range(10):
+            run.log({f"new name {step}": torch.tensor(tiny.train_step(network, optimizer, tiny.batch()))})
+            with run.phase("checkpoint"):
+                pass
+        assert reads_and_writes() - start == 2 * cost_of_looking
+
+
+def test_a_healthy_disk_drops_nothing_in_a_tight_loop(tmp_path):
+    row = {f"m{i}": 0.5 for i in range(10)}
+    with stepscope.start(tmp_path) as run:
+        for step in range(200_000):  # Four times round the ring.
+            run.log(row, step)
+    assert list(stepscope.load(tmp_path).series("m9")[0]) == list(range(200_000))
+
+
+def test_a_full_disk_costs_one_warning_and_nothing_else(tmp_path):
+    source = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        with stepscope.start(sys.argv[1]) as run:
+            for step in range(400_000):
+                run.log({"loss": 0.5}, step)
+        print("done")
+    """
+    result = run_script(source, tmp_path)
+    assert (result.returncode, result.stdout) == (0, "done\n")
+    (warning,) = result.stderr.splitlines()
+    assert "dropped" in warning
+    steps = list(stepscope.load(tmp_path).series("loss")[0])
+    assert steps == list(range(len(steps)))
+
+
+def test_forked_loader_workers_record_nothing(tmp_path):
+    network = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(network.parameters())
+
+    def misbehave(_):
+        run.log({"worker": 1})
+        with run.step():
+            network(torch.ones(10_000, 4))
+        run.close()
+
+    data = torch.utils.data.DataLoader(torch.ones(4, 4), num_workers=4, worker_init_fn=misbehave)
+    with stepscope.start(tmp_path) as run, pytest.warns(UserWarning, match="worker processes"):
+        run.watch(network, optimizer)
+        for _ in range(EPOCHS):
+            for rows in data:
+                network(rows).sum().backward()
+                optimizer.step()
+                run.log({"loss": 1})
+    recorded = stepscope.load(tmp_path)
+    assert recorded.series_names() == ["loss"]
+    assert list(recorded.series("loss")[0]) == list(range(1, 4 * EPOCHS + 1))
+    assert recorded.summary()["status"] == "finished"
+    assert recorded.summary()["memory"]["peak_bytes"] < 10_000
+
+
+def test_a_forked_child_that_exits_normally_closes_nothing(tmp_path):
+    source = """
+        run = stepscope.start(sys.argv[1])
+        if os.fork() == 0:
+            with stepscope.start(sys.argv[2]) as own:
+                own.log({"child": 1})
+            sys.exit(0)
+        os.wait()
+        print(stepscope.load(sys.argv[1]).summary()["status"])
+    """
+    assert run_script(source, tmp_path / "a", tmp_path / "b").stdout == "running\n"
+    assert shown(tmp_path / "a")["status"] == shown(tmp_path / "b")["status"] == "finished"
+
+
+def everything_that_hooks_touch():
+    from torch.optim import optimizer
+
+    status = Path("/proc/self/status").read_text().splitlines()
+    return [
+        torch.autograd.backward,
+        torch.amp.GradScaler.step,
+        torch.utils.data.DataLoader.__iter__,
+        torch.utils.data.dataloader._BaseDataLoaderIter.__next__,
+        torch._dynamo.eval_frame.OptimizedModule.__call__,
+        dict(vars(torch.nn.Linear)),
+        len(optimizer._global_optimizer_pre_hooks) + len(optimizer._global_optimizer_post_hooks),
+        [line for line in status if line.startswith("SigCgt")],
+        len(os.listdir("/proc/self/fd")),  # noqa: PTH208
+        Path("/proc/self/maps").read_text().count(".ring"),
+        threading.active_count(),
+        sum("stepscope" in name.read_text() for name in Path("/proc/self/task").glob("*/comm")),
+    ]
+
+
+def test_a_thousand_runs_leave_nothing_behind(tmp_path):
+    network = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(network.parameters())
+    before = everything_that_hooks_touch()
+    for _ in range(1000):
+        with stepscope.start(tmp_path, quiet=True) as run:
+            run.watch(network, optimizer)
+            network(torch.ones(1, 4)).sum().backward()
+            optimizer.step()
+    assert everything_that_hooks_touch() == before
+    assert len(list(tmp_path.glob("*/*"))) == 1000
+
+
+def test_two_open_runs_may_close_in_either_order(tmp_path):
+    network = torch.nn.Linear(4, 1)
+    optimizer = torch.optim.SGD(network.parameters())
+    before = everything_that_hooks_touch()
+    runs = [stepscope.start(tmp_path / name) for name in "ab"]
+    for run in runs:
+        run.watch(network, optimizer)
+    for run in runs:
+        network(torch.ones(1, 4)).sum().backward()
+        optimizer.step()
+        run.close()
+    assert everything_that_hooks_touch() == before
+    assert [shown(tmp_path / name)["steps"]["count"] for name in "ab"] == [1, 2]
