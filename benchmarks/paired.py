@@ -1,69 +1,74 @@
 """Compares processes step by step on one core, which cancels most of a noisy machine's drift.
 
-Each worker takes one step when it is told to, and the order changes from round to round. Workers
-share one core, so time that a background thread takes is somebody's waiting. To charge it to the
-right worker, a step costs the CPU time of its whole process since that worker's last step.
+Each worker takes one step when it is told to, and the order changes from round to round. A step
+costs the CPU time of the worker's whole process since its last step, so background threads count.
+
+Where a process's tensors happen to lie moves its step time by up to a percent, and the same code
+gets the same layout each time. So every launch of a worker starts from a heap with random holes.
 """
 
 from __future__ import annotations
 
 import itertools
+import multiprocessing
 import os
 import random
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
+
+# Trains, and calls its argument between steps.
+Worker = Callable[[Callable[[], None]], None]
 
 
-class Turns:
-    """The worker's side: call `next` between steps."""
+def _work(worker: Worker, connection: Connection) -> None:
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    generator = random.Random()
+    heap = [bytearray(int(2 ** generator.uniform(4, 17))) for _ in range(generator.randrange(2000))]
+    del heap[::2]
+    before = 0
 
-    def __init__(self) -> None:
-        self._reply = os.fdopen(os.dup(1), "w", buffering=1)
-        os.dup2(2, 1)
-        self._cpu_ns = time.process_time_ns()
-
-    def next(self) -> None:
+    def take_turn() -> None:
+        nonlocal before
         now = time.process_time_ns()
-        print(now - self._cpu_ns, file=self._reply)
-        self._cpu_ns = now
-        if not sys.stdin.readline():
+        connection.send(now - before)
+        before = now
+        if not connection.recv():
             sys.exit(0)
 
+    worker(take_turn)
 
-def step_times(commands: Sequence[Sequence[str]], rounds: int, warm_up: int) -> list[list[int]]:
-    """The nanoseconds of each worker's steps, round by round."""
-    workers = [
-        subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
-        )
-        for command in commands
+
+def step_times(workers: Sequence[Worker], rounds: int, warm_up: int) -> list[list[int]]:
+    """Forks the workers, and returns the nanoseconds of each one's steps, round by round."""
+    context = multiprocessing.get_context("fork")
+    pipes = [context.Pipe() for _ in workers]
+    processes = [
+        context.Process(target=_work, args=(worker, theirs), daemon=True)
+        for worker, (_, theirs) in zip(workers, pipes, strict=True)
     ]
-    for worker in workers:
-        assert worker.stdout is not None
-        worker.stdout.readline()
-        for thread in os.listdir(f"/proc/{worker.pid}/task"):  # noqa: PTH208
-            os.sched_setaffinity(int(thread), {max(os.sched_getaffinity(0))})
+    for process, (ours, theirs) in zip(processes, pipes, strict=True):
+        process.start()
+        theirs.close()
+        ours.recv()
     times: list[list[int]] = [[] for _ in workers]
     orders = itertools.cycle(itertools.permutations(range(len(workers))))
     for order in itertools.islice(orders, warm_up + rounds):
         for index in order:
-            worker = workers[index]
-            assert worker.stdin is not None
-            assert worker.stdout is not None
-            worker.stdin.write("\n")
-            times[index].append(int(worker.stdout.readline()))
-    for worker in workers:
-        worker.communicate()
+            pipes[index][0].send(True)
+            times[index].append(pipes[index][0].recv())
+    for process, (ours, _) in zip(processes, pipes, strict=True):
+        ours.send(False)
+        process.join()
     return [series[warm_up:] for series in times]
 
 
 def added_share(baseline: Sequence[int], other: Sequence[int]) -> tuple[float, float, float]:
     """How much more time `other` took, and a 95% interval, from the total of each launch.
 
-    Launches are resampled, not rounds: two processes that run the same code differ by up to half a
+    Launches are resampled, not rounds: two processes that run the same code differ by up to a
     percent for as long as they live.
     """
     launches = list(zip(baseline, other, strict=True))

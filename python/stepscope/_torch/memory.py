@@ -128,16 +128,11 @@ class MemoryWatch:
             or self._recorder.ledger_needs_restart()
         )
 
-    def tag_gradients(self, optimizers: Iterable[Any]) -> None:
-        if not self.is_measuring:
-            return
-        for optimizer in optimizers:
-            for group in optimizer.param_groups:
-                if unusual := self._reader.tag_gradients(group["params"]):
-                    for storage in _host_storages(unusual):
-                        self._recorder.seed(
-                            storage.data_ptr(), storage.nbytes(), Category.gradients
-                        )
+    def tag_gradients(self, parameter_lists: list[list[torch.Tensor]]) -> None:
+        for parameters in parameter_lists if self.is_measuring else ():
+            if unusual := self._reader.tag_gradients(parameters):
+                for storage in _host_storages(unusual):
+                    self._recorder.seed(storage.data_ptr(), storage.nbytes(), Category.gradients)
 
     def begin_step(self, models: Callable[[], list[Module]]) -> bool:
         """Starts the dispatch fallback if this step needs it. The caller then seeds."""

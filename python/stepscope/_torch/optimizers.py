@@ -51,6 +51,9 @@ class Optimizers:
     def all(self) -> list[Any]:
         return [optimizer for ref in self._all if (optimizer := ref()) is not None]
 
+    def parameter_lists(self) -> list[list[torch.Tensor]]:
+        return [group["params"] for optimizer in self.all() for group in optimizer.param_groups]
+
     def accepts(
         self, optimizer: Any, models: Callable[[], list[torch.nn.Module]], *, several: bool
     ) -> bool:

@@ -183,8 +183,6 @@ class Watcher:
         with_grad = torch.is_grad_enabled()
         if with_grad:
             self._before_step()
-        if self._backwards == 1:  # Gradients are being accumulated, maybe for long.
-            self._memory.tag_gradients(self._optimizers.all())
         self._busy = True
         if self.recorder.forward_begin(watched.model().training, with_grad):
             self._counter.count_call(
@@ -224,8 +222,17 @@ class Watcher:
     @guarded("time.phases_s.backward")
     def backward_end(self, error: BaseException | None) -> None:
         self._leave(error)
-        self._backwards += 1
         self.recorder.backward_end()
+        # Later passes of a step mostly add to the same gradients, so they wait for the optimizer.
+        self._backwards += 1
+        if self._backwards == 1:
+            self._tag_gradients()
+
+    def _tag_gradients(self) -> None:
+        if groups := self._optimizers.parameter_lists():
+            self._memory.tag_gradients(groups)
+        else:
+            self._memory.tag_gradients([list(model.parameters()) for model in self._models()])
 
     # Optimizer
 
@@ -240,7 +247,8 @@ class Watcher:
         self._step_depth = self._step_depth + 1 if self._step_depth and is_nested_step() else 1
         if self._step_depth == 1:
             self.recorder.optimizer_begin()
-            self._memory.tag_gradients(self._optimizers.all())
+            if self._backwards != 1:
+                self._tag_gradients()
 
     @guarded("time.phases_s.optimizer")
     def optimizer_end(self, optimizer: Any) -> None:
@@ -270,5 +278,4 @@ class Watcher:
     @guarded("time.phases_s.optimizer")
     def scaler_end(self, error: BaseException | None) -> None:
         if self._scaler_skipped and error is None:
-            self._memory.tag_gradients(self._optimizers.all())
             self._complete(skipped=True)
