@@ -43,6 +43,13 @@ add_executable(stepscope_cli ${cli_sources})
 set_target_properties(stepscope_cli PROPERTIES OUTPUT_NAME stepscope)
 target_link_libraries(stepscope_cli PRIVATE stepscope stepscope_private)
 
+# The program carries the start-up hook of `stepscope run`, so it need not find the Python package.
+set(sitecustomize_path "${PROJECT_SOURCE_DIR}/python/stepscope/_auto/sitecustomize.py")
+file(READ "${sitecustomize_path}" sitecustomize)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${sitecustomize_path}")
+configure_file(cmake/sitecustomize.hpp.in generated/sitecustomize.hpp @ONLY)
+target_include_directories(stepscope_cli PRIVATE "${PROJECT_BINARY_DIR}/generated")
+
 include(cmake/package.cmake)
 if(SKBUILD)
   include(cmake/python.cmake)

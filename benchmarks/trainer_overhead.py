@@ -80,10 +80,14 @@ def main() -> None:
 
     keep_freed_memory()
     workers = [functools.partial(train, measured=measured) for measured in (False, False, True)]
-    launches = [step_times(workers, arguments.rounds, warm_up=12) for _ in range(arguments.launches)]
+    launches = [
+        step_times(workers, arguments.rounds, warm_up=12) for _ in range(arguments.launches)
+    ]
     totals = [[sum(launch[worker]) for launch in launches] for worker in range(len(workers))]
     median = statistics.median(step for launch in launches for step in launch[0])
-    print(f"Trainer step: median {median / 1e6:.1f} ms; {len(launches)} x {arguments.rounds} rounds")
+    print(
+        f"Trainer step: median {median / 1e6:.1f} ms; {len(launches)} x {arguments.rounds} rounds"
+    )
     for name, series in (("baseline again", totals[1]), ("StepscopeCallback", totals[2])):
         share, low, high = added_share(totals[0], series)
         print(f"  {name:<18} {share:+.2%}  (95%: {low:+.2%} to {high:+.2%})")

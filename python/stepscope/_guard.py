@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import os
 import signal
+import sys
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from stepscope._config import clean_text
 
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from stepscope._core import Recorder
 
 Method = TypeVar("Method", bound="Callable[..., Any]")
 
@@ -39,17 +38,23 @@ def _came_from_signal_handler(error: Exception) -> bool:
     return entry is not None
 
 
-def report(recorder: Recorder, what: str, error: Exception) -> None:
+def warn(message: str) -> None:
+    print(f"stepscope: {message}", file=sys.stderr)
+
+
+def report(owner: Any, what: str, error: Exception) -> None:
+    """`owner` has a `recorder`, or a `_run` with one, or neither while there is no run."""
     if strict or _came_from_signal_handler(error):
         raise error
-    recorder.fault(what, describe(error))
+    recorder = getattr(getattr(owner, "_run", None) or owner, "recorder", None)
+    if recorder is not None and recorder.active:
+        recorder.fault(what, describe(error))
+    else:
+        warn(f"{what}: {describe(error)}. Training goes on.")
 
 
 def guarded(what: str) -> Callable[[Method], Method]:
-    """Makes an exception in a method a gap named `what`, and its result None.
-
-    The method's object has a `recorder`.
-    """
+    """Makes an exception in a method a gap named `what`, and its result None."""
 
     def decorate(method: Method) -> Method:
         @functools.wraps(method)
@@ -57,7 +62,7 @@ def guarded(what: str) -> Callable[[Method], Method]:
             try:
                 return method(self, *args, **kwargs)
             except Exception as error:
-                report(self.recorder, what, error)
+                report(self, what, error)
                 return None
 
         return cast("Method", guard)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 class Options(NamedTuple):
     scan_step: tuple[int, ...] = (5,)
     finish_timeout_s: float = 30.0
+    timing_log: str | None = None
     quiet: bool = False
 
 
@@ -29,6 +30,12 @@ def _steps(value: Any) -> tuple[int, ...]:
     )
 
 
+def _file_path(value: Any) -> str:
+    if not os.fspath(value) or os.path.isdir(value):
+        raise ValueError
+    return os.path.abspath(os.path.expanduser(os.fsdecode(value)))
+
+
 def _seconds(value: Any) -> float:
     if not float(value) >= 0:
         raise ValueError
@@ -44,6 +51,7 @@ def _switch(value: Any) -> bool:
 
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "scan_step": (_steps, "a step number from 1, or several"),
+    "timing_log": (_file_path, "the path of a file"),
     "finish_timeout_s": (_seconds, "a number of seconds, 0 or more"),
     "quiet": (_switch, "true or false"),
 }
@@ -74,3 +82,8 @@ def resolve_options(keywords: Mapping[str, Any]) -> Options:
 def is_disabled() -> bool:
     value = os.environ.get("STEPSCOPE_DISABLED") or "0"
     return bool(checked("STEPSCOPE_DISABLED", value, _switch, "1 or 0"))
+
+
+def launch_directory() -> str | None:
+    """Where `stepscope run` records, if this process is below one."""
+    return os.path.dirname(os.environ.get("_STEPSCOPE_LAUNCH", "")) or None

@@ -34,8 +34,13 @@ class Patches:
     def __init__(self) -> None:
         self._patches: list[_Patch] = []
 
-    def wrap(self, owner: Any, name: str, make_wrapper: Callable[[Any], Any]) -> None:
-        if any(patch.owner is owner and patch.name == name for patch in self._patches):
+    def wrap(
+        self, owner: Any, name: str, make_wrapper: Callable[[Any], Any], *, again: bool = False
+    ) -> None:
+        """An attribute that this set has wrapped is left as it is, unless `again`."""
+        if not again and any(
+            patch.owner is owner and patch.name == name for patch in self._patches
+        ):
             return
         original = getattr(owner, name)
         patch = _Patch(owner, name, functools.wraps(original)(make_wrapper(original)))

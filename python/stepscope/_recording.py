@@ -9,19 +9,30 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from stepscope import _core
+from stepscope import _core, _software
 from stepscope._config import clean_text, config_json
 from stepscope._deferred import Deferred
-from stepscope._guard import describe, guarded
+from stepscope._guard import describe, guarded, warn
 from stepscope._options import Options, checked, is_disabled, resolve_options, whole_number
+from stepscope._patches import Patches
 from stepscope._run import Run
 from stepscope._values import ValueLog, is_tensor
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from pathlib import Path
     from types import TracebackType
 
     from stepscope._torch.watcher import Watcher
+
+
+_open_runs: list[RecordingRun] = []
+before_start: list[Callable[[], None]] = []
+
+
+def open_runs() -> list[RecordingRun]:
+    """Those of this process, not a forked child's copies of its parent's."""
+    return [run for run in _open_runs if run.recorder.active]
 
 
 def _status_of(error: BaseException | None) -> _core.Status:
@@ -59,32 +70,47 @@ class RecordingRun(Run):
         resume_from_step: int | None = None,
         run_id: str = "",
     ) -> None:
+        for prepare in before_start:
+            prepare()
         self.recorder = _core.Recorder(
-            os.path.expanduser(directory),  # noqa: PTH111 (Path would turn "" into ".")
+            os.path.expanduser(directory),
             config_json(config),
             resume_from_step,
             options.scan_step,
             options.finish_timeout_s,
             run_id,
             is_script=not _is_interactive(),
+            packages=_software.packages(),
+            accelerators=_software.accelerators(),
         )
         self.options = options
         self.thread_id = threading.get_ident()
         self.deferred = Deferred(self.recorder)
         self.watcher: Watcher | None = None
+        self.patches = Patches()  # An adapter's, which come off when the run ends.
+        self.after_end: list[Callable[[], None]] = []
+        self.keep_if_untrained = True
+        self.failed = False
         self.error_if_left_open: BaseException | None = None
         self._values = ValueLog(self.recorder, self.deferred)
-        self._in_step = False
+        self._in_step = self._marks_steps = False
         self._earlier_error = id(getattr(sys, "last_value", None))
         # An instance attribute, so that a call reaches C++ with no Python frame between.
         self.log = self._values.native.log  # type: ignore[method-assign]
         atexit.register(self._end_at_exit)
+        self._end_with_worker_process()
+        _open_runs.append(self)
         if "torch" in sys.modules:
             self._start_watcher()
 
     @property
     def directory(self) -> Path:
         return self.recorder.directory
+
+    @property
+    def is_measuring(self) -> bool:
+        """Whether it takes steps and not only values."""
+        return self._marks_steps or (self.watcher is not None and self.watcher.is_watching)
 
     @guarded("torch")
     def _start_watcher(self) -> Watcher | None:
@@ -112,6 +138,18 @@ class RecordingRun(Run):
     def phase(self, name: str) -> _Block:
         return _Block(self._enter_phase, self.recorder.pop_phase, name)
 
+    def in_phase(self, name: str) -> Callable[[Any], Any]:
+        """For `Patches.wrap`: makes a function's calls a phase."""
+
+        def make_wrapper(original: Any) -> Any:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                with self.phase(name):
+                    return original(*args, **kwargs)
+
+            return wrapper
+
+        return make_wrapper
+
     @guarded("time.phases_s")
     def _enter_phase(self, name: str) -> bool:
         # Phases divide the training thread's time. Another thread's work runs beside it.
@@ -126,7 +164,7 @@ class RecordingRun(Run):
     def _enter_step(self) -> bool:
         if self._in_step:
             return False
-        self._in_step = True
+        self._in_step = self._marks_steps = True
         self.begin_step()
         return True
 
@@ -185,6 +223,12 @@ class RecordingRun(Run):
     ) -> None:
         self.end(error)
 
+    def _end_with_worker_process(self) -> None:
+        """A process that multiprocessing forked leaves without running atexit's functions."""
+        util = sys.modules.get("multiprocessing.util")
+        if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
+            util.Finalize(self, lambda: self.end(sys.exc_info()[1]), exitpriority=0)
+
     def _end_at_exit(self) -> None:
         # The interpreter leaves an exception that ended the program here.
         error = getattr(sys, "last_value", None)
@@ -198,6 +242,8 @@ class RecordingRun(Run):
         atexit.unregister(self._end_at_exit)
         status = _status_of(error)
         finished = status == _core.Status.finished
+        self.failed = not finished
+        _open_runs.remove(self)
         try:
             self._detach(finished)
         finally:
@@ -205,11 +251,25 @@ class RecordingRun(Run):
                 status, "" if finished or error is None else describe(error)
             )
             self._values.native.release()
+        if finished and not self.keep_if_untrained and self.recorder.last_step == 0:
+            self.recorder.delete_files()
+            written = False
+        if written and self.options.timing_log:
+            self._append_timing(self.options.timing_log)
         if written and not self.options.quiet and self.recorder.rank == 0:
             self._print_brief()
+        while written and self.after_end:
+            self.after_end.pop(0)()
+
+    def _append_timing(self, path: str) -> None:
+        try:
+            _core.append_timing(self.recorder, path)
+        except ValueError as error:
+            warn(str(error))
 
     @guarded("close")
     def _detach(self, finished: bool) -> None:
+        self.patches.remove()
         watcher, self.watcher = self.watcher, None
         if watcher is not None:
             watcher.close()

@@ -80,6 +80,12 @@ Memory memory_of(const store::ProcessLog& log) {
       raise_each(memory.max, window.max);
     }
   }
+  const auto first = std::ranges::find_if(log.memory, [](const store::Memory& window) {
+    return window.window != store::MemoryWindow::part;
+  });
+  if (first != log.memory.end() && first->window == store::MemoryWindow::between) {
+    memory.after_init_bytes = store::total(first->at_end);
+  }
   memory.peak = peak_of(log, static_cast<std::size_t>(highest - log.memory.begin()));
   return memory;
 }
@@ -96,6 +102,7 @@ void accumulate(Memory& total, const Memory& part) {
     total.limit_bytes = part.limit_bytes;
   }
   raise_each(total.max, part.max);
+  total.after_init_bytes = std::max(total.after_init_bytes, part.after_init_bytes);
   total.process_bytes = std::max(total.process_bytes, part.process_bytes);
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "analyze/gaps.hpp"
+#include "analyze/launch.hpp"
 #include "analyze/resources.hpp"
 #include "analyze/status.hpp"
 #include "analyze/throughput.hpp"
@@ -89,6 +90,8 @@ class Summarizer {
  private:
   /// The run is described by the lowest rank of its latest attempt.
   void describe_run(AttemptSummary& attempt, const store::ProcessLog& log) {
+    attempt.number = log.process.attempt;
+    if (!log.environment_json.empty()) summary_.environment_json = log.environment_json;
     attempt.start_wall_ns = log.process.wall_ns;
     summary_.world_size = log.process.world_size;
     if (!log.process.run_id.empty()) summary_.run_id = log.process.run_id;
@@ -141,6 +144,7 @@ Summary summarize(const std::filesystem::path& run) {
     first = last;
   }
   Summary summary = std::move(summarizer).finish();
+  add_launches(summary, run);
   if (summary.run_id.empty()) summary.run_id = run.filename();
   return summary;
 }

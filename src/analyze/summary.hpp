@@ -55,7 +55,8 @@ struct Peak {
 struct Memory {
   std::optional<store::MemoryNote> source;
   std::optional<Peak> peak;
-  store::BytesByCategory max{};  ///< Meaningful only with a `peak`.
+  store::BytesByCategory max{};                  ///< Meaningful only with a `peak`.
+  std::optional<std::int64_t> after_init_bytes;  ///< When the first step began.
   std::optional<std::int64_t> process_bytes;
   std::optional<std::int64_t> limit_bytes;
 };
@@ -79,8 +80,10 @@ struct Whereabouts {
 };
 
 struct AttemptSummary {
+  int number = 0;
   Status status = Status::finished;
   std::string reason;
+  bool oom_killed = false;  ///< Known only under `stepscope run`.
   std::int64_t start_wall_ns = 0;
   std::optional<std::int64_t> first_step;
   std::optional<std::int64_t> last_step;
@@ -114,7 +117,10 @@ struct Summary {
   Memory memory;
   SystemUse system;
   std::string config_json;
+  std::string environment_json;
   std::vector<std::string> command;
+  std::vector<std::string> launch_command;
+  std::optional<double> launch_s;
   std::vector<store::GapNote> gaps;
 };
 

@@ -15,6 +15,11 @@ std::optional<double> rate(std::optional<std::int64_t> count, double seconds) {
   return static_cast<double>(*count) / seconds;
 }
 
+TokenCounts counts_of(const store::StepFigures& figures) {
+  return {figures.get(StepField::samples), figures.get(StepField::slots),
+          figures.get(StepField::real_tokens), figures.get(StepField::supervised_tokens)};
+}
+
 }  // namespace
 
 double Time::in_steps_s() const {
@@ -73,9 +78,13 @@ Throughput throughput_of(const store::ProcessLog& log, std::int64_t end_ns) {
         {log.phase_name(phase), to_seconds(duration), store::is_inside_step(phase)});
   }
   result.device_seconds = result.time.in_steps_s();
-  result.counts = {totals.get(StepField::samples), totals.get(StepField::slots),
-                   totals.get(StepField::real_tokens), totals.get(StepField::supervised_tokens)};
+  result.counts = counts_of(totals);
   return result;
+}
+
+Throughput throughput_of(const store::StepFigures& steps) {
+  const double seconds = to_seconds(duration_ns(steps));
+  return {{seconds, {{"steps", seconds, /*inside_steps=*/true}}}, counts_of(steps), seconds};
 }
 
 void accumulate(Throughput& total, const Throughput& part) {

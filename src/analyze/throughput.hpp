@@ -9,6 +9,9 @@ namespace stepscope::analyze {
 /// `end_ns` is when the attempt ended, or was last seen.
 Throughput throughput_of(const store::ProcessLog& log, std::int64_t end_ns);
 
+/// Of steps alone, with no time outside them.
+Throughput throughput_of(const store::StepFigures& steps);
+
 /// Adds counts and time, as for attempts that follow one another.
 void accumulate(Throughput& total, const Throughput& part);
 

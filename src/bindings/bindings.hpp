@@ -26,6 +26,7 @@ void bind_steps(RecorderClass& recorder);
 void bind_memory(RecorderClass& recorder);
 void bind_logger(nb::module_& module);
 void bind_tensors(nb::module_& module);
+void bind_views(nb::module_& module);
 void bind_reading(nb::module_& module);
 
 }  // namespace stepscope::bindings

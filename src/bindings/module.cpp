@@ -22,6 +22,7 @@ NB_MODULE(_core, module) {
   bindings::RecorderClass recorder = bindings::bind_recorder(module);
   bindings::bind_steps(recorder);
   bindings::bind_memory(recorder);
+  bindings::bind_views(module);
   bindings::bind_logger(module);
   bindings::bind_tensors(module);
   bindings::bind_reading(module);

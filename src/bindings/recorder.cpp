@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -15,12 +16,13 @@ using Count = std::optional<std::int64_t>;
 
 void construct(Recorder* self, const std::filesystem::path& directory, std::string config_json,
                Count resume_from_step, std::vector<std::int64_t> scan_steps,
-               double finish_timeout_s, std::string run_id, bool is_script) {
-  new (self)
-      Recorder(directory,
-               {{std::move(config_json), resume_from_step, std::move(scan_steps), finish_timeout_s},
-                std::move(run_id),
-                is_script});
+               double finish_timeout_s, std::string run_id, bool is_script,
+               std::map<std::string, std::string> packages, std::vector<std::string> accelerators) {
+  new (self) Recorder(directory, {.run = {std::move(config_json), resume_from_step,
+                                          std::move(scan_steps), finish_timeout_s},
+                                  .run_id = std::move(run_id),
+                                  .is_script = is_script,
+                                  .software = {std::move(packages), std::move(accelerators)}});
 }
 
 // Recording stops under the GIL, so that no hook is half-way through. Only the wait lets go of it.
@@ -73,11 +75,13 @@ RecorderClass bind_recorder(nb::module_& module) {
       .value("failed", Status::failed);
   return RecorderClass(module, "Recorder")
       .def("__init__", construct, "directory"_a, "config_json"_a, "resume_from_step"_a.none(),
-           "scan_steps"_a, "finish_timeout_s"_a, "run_id"_a, "is_script"_a)
+           "scan_steps"_a, "finish_timeout_s"_a, "run_id"_a, "is_script"_a, "packages"_a,
+           "accelerators"_a)
       .def_prop_ro("active", &Recorder::is_active)
       .def_prop_ro("directory", &Recorder::directory)
       .def_prop_ro("rank", &Recorder::rank)
       .def("mark_exception", while_active(+[](Recorder& self) { self.mark_exception(); }))
+      .def("delete_files", [](Recorder& self) { store::remove_attempt(self.log_file()); })
       .def("close", close)
       .def("gap", while_active(gap))
       .def("fault", while_active(fault))
@@ -100,6 +104,7 @@ void bind_steps(RecorderClass& recorder) {
       .def("abandon_step", while_active(+[](Recorder& self) { self.abandon_step(); }))
       .def("push_phase",
            while_active(+[](Recorder& self, std::string_view name) { self.push_phase(name); }))
+      .def("push_forward", on_clock(&StepClock::push_forward))
       .def("pop_phase",
            while_active(+[](Recorder& self, bool by_exception) { self.pop_phase(by_exception); }))
       .def("saw_batch", while_active(saw_batch), "shape"_a, "samples"_a.none(), "slots"_a.none(),

@@ -46,9 +46,18 @@ void take_option(const Usage& usage, Words& words, Arguments& arguments) {
     value = words.front();
     words = words.subspan(1);
   }
+  arguments.every_value.emplace(option->name, value);
 }
 
 }  // namespace
+
+std::string Arguments::joined(std::string_view name) const {
+  std::string text;
+  for (auto [entry, end] = every_value.equal_range(name); entry != end; ++entry) {
+    text.append(text.empty() ? "" : ",").append(entry->second);
+  }
+  return text;
+}
 
 std::optional<Arguments> parse_arguments(const Usage& usage, Words words) {
   Arguments arguments;

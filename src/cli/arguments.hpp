@@ -30,9 +30,15 @@ struct Usage {
 
 struct Arguments {
   std::vector<std::string> operands;
-  std::map<std::string_view, std::string> options;
+  std::map<std::string_view, std::string> options;  ///< The last value of each.
+  std::multimap<std::string_view, std::string> every_value;
 
   [[nodiscard]] bool has(std::string_view name) const { return options.contains(name); }
+  [[nodiscard]] std::optional<std::string> value(std::string_view name) const {
+    return has(name) ? std::optional(options.at(name)) : std::nullopt;
+  }
+  /// The values of an option that may be repeated, with commas between them.
+  [[nodiscard]] std::string joined(std::string_view name) const;
 };
 
 /// Nothing if help was asked for, and has been printed. Throws Error for bad usage.

@@ -8,7 +8,9 @@
 
 namespace stepscope::cli {
 
+int run(Words words);
 int show(Words words);
+int export_run(Words words);
 
 /// Replaces this process with the Python half of the program, for subcommands that need Python.
 int hand_to_python(std::string_view command, Words words);

@@ -18,8 +18,10 @@ struct Command {
 };
 
 constexpr std::array kCommands = {
+    Command{"run", "measure any launch, with no change to its code", run},
     Command{"show", "show where a run's time and memory went", show},
     Command{"report", "write a run as one HTML file", nullptr},
+    Command{"export", "write a run in another tool's format", export_run},
     Command{"sync", "send a run to a tracker", nullptr},
     Command{"plan", "predict peak memory before training", nullptr},
     Command{"demo", "fine-tune a small model and show the result", nullptr},

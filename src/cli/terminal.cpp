@@ -1,19 +1,35 @@
 #include "cli/terminal.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdio>
 
 #include "export/units.hpp"
 #include "stepscope/types.hpp"
-#include "store/file.hpp"
 
 namespace stepscope::cli {
 
-void print(std::string_view text) {
-  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
-    throw Error("cannot write the output: " + store::describe_errno(errno));
+Output::Output(const std::optional<std::string>& path)
+    : name_(path.value_or("-") == "-" ? "the output" : "'" + path.value_or("") + "'"),
+      file_(path && path != "-" ? ::open(path->c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666)
+                                : ::dup(STDOUT_FILENO)) {
+  if (!file_) {
+    const std::string cause = store::describe_errno(errno);
+    throw Error("cannot write " + name_ + ": " + cause +
+                "; name a file in a directory that exists");
   }
 }
+
+void Output::write(std::string_view text) const {
+  if (!file_.write(text)) {
+    const std::string cause = store::describe_errno(errno);
+    throw Error("cannot write " + name_ + ": " + cause);
+  }
+}
+
+void print(std::string_view text) { Output(std::nullopt).write(text); }
 
 void print_error(std::string_view message) {
   std::fputs(("stepscope: " + present::printable(message) + "\n").c_str(), stderr);

@@ -1,10 +1,27 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
+
+#include "store/file.hpp"
 
 namespace stepscope::cli {
 
-/// Writes to stdout. Throws Error if that fails, so that a full disk does not pass for success.
+/// Where a command's result goes. Throws Error if it cannot, so a full disk is not taken for
+/// success.
+class Output {
+ public:
+  /// Replaces the file at `path`. Without one, or with "-", it is stdout.
+  explicit Output(const std::optional<std::string>& path);
+  void write(std::string_view text) const;
+
+ private:
+  std::string name_;
+  store::File file_;
+};
+
+/// Writes to stdout.
 void print(std::string_view text);
 
 /// Writes "stepscope: <message>" to stderr, as one line.

@@ -71,6 +71,7 @@ Json memory_json(const analyze::Memory& memory) {
           {"peak_rank", or_null(peak, &analyze::Peak::rank)},
           {"at_peak_bytes", peak ? categories_json(peak->by_category) : Json()},
           {"max_bytes", peak ? categories_json(memory.max) : Json()},
+          {"after_init_bytes", or_null(memory.after_init_bytes)},
           {"reserved_bytes", nullptr},
           {"process_bytes", or_null(memory.process_bytes)},
           {"limit_bytes", or_null(memory.limit_bytes)},
@@ -133,6 +134,7 @@ std::string summary_json(const analyze::Summary& summary) {
                    {"skipped", summary.steps.skipped},
                    {"median_s", or_null(summary.steps.median_s)}};
   json["time"] = time_json(work.time);
+  json["time"]["launch_s"] = or_null(summary.launch_s);
   json["samples"] = {{"count", or_null(work.counts.samples)},
                      {"per_second", or_null(work.samples_per_second())}};
   json["tokens"] = tokens_json(work);
@@ -147,6 +149,9 @@ std::string summary_json(const analyze::Summary& summary) {
   json["findings"] = Json::array();
   json["artifacts"] = Json::array();
   json["command"] = summary.command;
+  json["launch_command"] = summary.launch_s ? Json(summary.launch_command) : Json();
+  json["environment"] =
+      store::parse_json(summary.environment_json, store::kMaxConfigDepth).value_or(Json());
   json["config"] =
       store::parse_json(summary.config_json, store::kMaxConfigDepth).value_or(Json::object());
   json["gaps"] = list_of(summary.gaps, gap_json);

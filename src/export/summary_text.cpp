@@ -100,6 +100,7 @@ std::string time_section(const Summary& summary, bool color) {
                {format_share(phase.seconds, time.wall_s)},
                {bar(phase.seconds / time.wall_s), phase.inside_steps ? Style::cyan : Style::dim}});
   }
+  if (summary.launch_s) table.add({{"  whole launch"}, {format_seconds(*summary.launch_s)}});
   return table.render(color);
 }
 
@@ -156,6 +157,9 @@ std::string memory_section(const Summary& summary, bool color) {
                        summary.world_size > 1 ? fmt::format(" of rank {}", peak.rank) : "",
                        printable(place_phrase(peak.step, peak.phase)),
                        printable("method: " + memory.source->method));
+    if (memory.after_init_bytes) {
+      text += "  " + format_bytes(*memory.after_init_bytes) + " after initialisation\n";
+    }
   } else if (memory.process_bytes) {
     text = paint("Memory", Style::bold, color) + "\n";
   }

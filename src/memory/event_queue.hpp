@@ -83,6 +83,7 @@ class EventQueue {
   }
 
   [[nodiscard]] std::uint64_t pushed() const { return head_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t drained() const { return tail_.load(std::memory_order_acquire); }
   /// How many events found no room.
   [[nodiscard]] std::uint64_t losses() const { return losses_.load(); }
   void count_loss() { ++losses_; }

@@ -10,6 +10,7 @@
 #include "store/layout.hpp"
 #include "store/process_log.hpp"
 #include "system/filesystem.hpp"
+#include "system/launch_channel.hpp"
 #include "system/launcher.hpp"
 #include "system/process.hpp"
 
@@ -53,36 +54,55 @@ bool saved_checkpoint(const fs::path& run, std::int64_t step) {
   });
 }
 
-fs::path choose_run(const fs::path& directory, const AttemptOptions& options) {
+/// The run that this attempt continues, if any.
+std::optional<fs::path> run_to_join(const fs::path& directory, const AttemptOptions& options) {
   if (!options.run_id.empty()) return directory / options.run_id;
-  if (const std::optional<std::int64_t> step = options.run.resume_from_step) {
-    if (!store::list_logs(directory).empty()) return directory;
-    const std::vector<fs::path> runs = store::list_runs(directory);
-    if (runs.size() > 1) {
-      for (const fs::path& run : runs) {
-        if (saved_checkpoint(run, *step)) return run;
-      }
+  const std::optional<std::int64_t> step = options.run.resume_from_step;
+  const std::optional<std::string> launch = system::launch_id();
+  const bool restarted = launch && system::placement_from_environment().restarted;
+  if (!step && !restarted) return std::nullopt;
+  if (!store::list_logs(directory).empty()) return directory;
+  const std::vector<fs::path> runs = store::list_runs(directory);
+  for (const fs::path& run : runs) {
+    if (step ? runs.size() == 1 || saved_checkpoint(run, *step)
+             : run.filename().string().starts_with(launch.value_or(""))) {
+      return run;
     }
-    if (!runs.empty()) return runs.front();
   }
-  return directory / store::new_run_id(wall_ns());
+  return step && !runs.empty() ? std::optional(runs.front()) : std::nullopt;
 }
 
-/// Creates the log of this rank's next attempt. Exclusive creation settles a race without a lock.
-store::File create_log(const fs::path& run, store::ProcessNote& process) {
-  process.attempt = 1;
-  for (const store::LogFile& log : store::list_logs(run)) {
-    if (log.rank == process.rank) process.attempt = log.attempt + 1;
-  }
+struct CreatedLog {
+  store::LogFile name;
+  store::File file;
+  int error = 0;
+};
+
+CreatedLog create_log(const fs::path& run, int attempt, int rank) {
+  CreatedLog log{{attempt, rank, store::log_path(run, attempt, rank)}, {}};
   std::error_code error;
-  if (fs::create_directories(run, error); error) {
-    errno = error.value();
-    return {};
+  fs::create_directories(run, error);
+  log.file = store::File::create(log.name.path, O_WRONLY | O_APPEND, 0666);
+  if (!log.file)
+    log.error = error && errno == ENOENT && error.value() != EEXIST ? error.value() : errno;
+  return log;
+}
+
+/// Exclusive creation settles a race for an attempt's number without a lock.
+CreatedLog create_next_log(const fs::path& directory, const AttemptOptions& options,
+                           const store::ProcessNote& process) {
+  std::optional<fs::path> run = run_to_join(directory, options);
+  if (!run) {
+    run = directory / system::claim_run_id(process.rank, process.world_size)
+                          .value_or(store::new_run_id(wall_ns()));
   }
-  for (;; ++process.attempt) {
-    store::File file = store::File::create(store::log_path(run, process.attempt, process.rank),
-                                           O_WRONLY | O_APPEND, 0666);
-    if (file || errno != EEXIST) return file;
+  int attempt = 1;
+  for (const store::LogFile& log : store::list_logs(*run)) {
+    if (log.rank == process.rank) attempt = log.attempt + 1;
+  }
+  for (;; ++attempt) {
+    CreatedLog log = create_log(*run, attempt, process.rank);
+    if (log.error != EEXIST) return log;
   }
 }
 
@@ -126,26 +146,33 @@ Attempt begin_attempt(const fs::path& directory, const AttemptOptions& options) 
   store::ProcessNote process = describe_process(options);
 
   // Absolute, since the program may change its working directory.
-  fs::path run = choose_run(fs::absolute(directory).lexically_normal(), options);
-  if (!run.has_filename()) run = run.parent_path();
+  fs::path absolute = fs::absolute(directory).lexically_normal();
+  if (!absolute.has_filename()) absolute = absolute.parent_path();
+  CreatedLog log = create_next_log(absolute, options, process);
+  const fs::path run = log.name.path.parent_path();
   process.run_id = run.filename();
-  store::File file = create_log(run, process);
-  const int error = file ? 0 : errno;
+  process.attempt = log.name.attempt;
 
-  const fs::path log = store::log_path(run, process.attempt, process.rank);
-  const bool mapped = file && options.allow_mapped_ring && system::is_safe_to_map(run);
-  auto ring = std::make_unique<store::Ring>(mapped ? store::ring_path_of(log) : fs::path(),
-                                            Journal::kRingBytes);
+  const bool mapped = log.file && options.allow_mapped_ring && system::is_safe_to_map(run);
+  auto ring = std::make_unique<store::Ring>(
+      mapped ? store::ring_path_of(log.name.path) : fs::path(), Journal::kRingBytes);
   process.ring = ring->is_mapped() ? "mapped" : "memory";
 
-  const AttemptClock clock{process.monotonic_ns};
-  auto writer = std::make_shared<Writer>(std::move(file), log, std::move(ring), clock);
-  if (error != 0) writer->warn_once(store::describe_errno(error));
   std::string records;
   store::append_record(records, store::to_note(process));
   store::append_record(records, store::Note{std::string(store::kConfigKind), config});
+  if (process.rank == 0) {
+    const std::string environment = environment_json(options.software);
+    store::append_record(records, store::Note{std::string(store::kEnvironmentKind), environment});
+    write_config_file(run, process, config, environment);
+  }
+  const AttemptClock clock{process.monotonic_ns};
+  auto writer =
+      std::make_shared<Writer>(std::move(log.file), log.name.path, std::move(ring), clock);
+  if (log.error != 0) writer->warn_once(store::describe_errno(log.error));
   writer->open(records);
-  return {run, process.rank, clock, std::move(writer)};
+  system::announce({system::kRunAnnouncement, run});
+  return {log.name, process.world_size, clock, std::move(writer)};
 }
 
 }  // namespace stepscope::record

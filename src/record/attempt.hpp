@@ -5,8 +5,10 @@
 #include <memory>
 #include <string>
 
+#include "record/provenance.hpp"
 #include "record/writer.hpp"
 #include "stepscope/run.hpp"
+#include "store/layout.hpp"
 
 namespace stepscope::record {
 
@@ -18,11 +20,12 @@ struct AttemptOptions {
   /// False in a notebook or a shell, where the time before the run is not its start-up.
   bool is_script = true;
   bool allow_mapped_ring = true;
+  Software software{};
 };
 
 struct Attempt {
-  std::filesystem::path directory;  ///< The run's own.
-  int rank = 0;
+  store::LogFile log;
+  int world_size = 1;
   AttemptClock clock;
   std::shared_ptr<Writer> writer;
 };

@@ -37,6 +37,12 @@ Monitor::~Monitor() {
   thread_.join();
 }
 
+void Monitor::catch_up() const {
+  const std::uint64_t end = queue_.pushed();
+  queue_.bell().ring();
+  system::wait_briefly([&] { return queue_.drained() >= end; });
+}
+
 void Monitor::run() {
   auto next_sample = steady_clock::now() + kSamplePeriod;
   while (!stopping_) {
@@ -77,6 +83,9 @@ void Monitor::replay() {
 void Monitor::write(const memory::WindowReport& report) {
   if (needs_restart()) return;
   last_report_ = steady_clock::now();
+  if (report.memory.window != store::MemoryWindow::provisional) {
+    peak_bytes_ = std::max(peak_bytes_.load(), store::total(report.memory.at_peak));
+  }
   if (journal_.write(report.memory) && !report.largest.blocks.empty())
     journal_.write(report.largest);
 }

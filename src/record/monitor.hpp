@@ -26,6 +26,10 @@ class Monitor {
   /// Whether events were lost, so that the ledger is void until it is restarted and seeded.
   [[nodiscard]] bool needs_restart() const { return queue_.losses() != losses_made_good_; }
   [[nodiscard]] std::uint64_t parameters_freed() const { return parameters_freed_; }
+  /// The highest peak of the windows that have closed; 0 if there is none.
+  [[nodiscard]] std::int64_t peak_bytes() const { return peak_bytes_; }
+  /// Waits, briefly, until the events so far are in the ledger.
+  void catch_up() const;
 
  private:
   void run();
@@ -41,6 +45,7 @@ class Monitor {
   std::chrono::steady_clock::time_point last_report_ = std::chrono::steady_clock::now();
   std::atomic<std::uint64_t> losses_made_good_{0};
   std::atomic<std::uint64_t> parameters_freed_{0};
+  std::atomic<std::int64_t> peak_bytes_{0};
   std::atomic<bool> stopping_{false};
   std::thread thread_;
 };

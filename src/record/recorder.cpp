@@ -26,8 +26,9 @@ Recorder::Recorder(const std::filesystem::path& directory, const AttemptOptions&
     : Recorder(begin_attempt(directory, options), options.run) {}
 
 Recorder::Recorder(const Attempt& attempt, const RunOptions& options)
-    : directory_(attempt.directory),
-      rank_(attempt.rank),
+    : directory_(attempt.log.path.parent_path()),
+      log_file_(attempt.log),
+      world_size_(attempt.world_size),
       clock_(attempt.clock),
       finish_timeout_(to_timeout(options.finish_timeout_s)),
       parts_(std::make_unique<Parts>(attempt, options)) {}

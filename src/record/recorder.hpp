@@ -27,8 +27,8 @@ class Recorder {
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
 
-  /// False once closed, and in a forked child. Callers then use nothing below but `close`,
-  /// `directory` and `rank`.
+  /// False once closed, and in a forked child. Callers then use nothing below but `close`
+  /// and what follows it.
   [[nodiscard]] bool is_active() const {
     return !closed_.load(std::memory_order_relaxed) && !fork_.forked();
   }
@@ -65,7 +65,9 @@ class Recorder {
   }
 
   [[nodiscard]] const std::filesystem::path& directory() const { return directory_; }
-  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] const store::LogFile& log_file() const { return log_file_; }
+  [[nodiscard]] int rank() const { return log_file_.rank; }
+  [[nodiscard]] int world_size() const { return world_size_; }
 
  private:
   struct Parts {
@@ -84,7 +86,8 @@ class Recorder {
   Recorder(const Attempt& attempt, const RunOptions& options);
 
   std::filesystem::path directory_;
-  int rank_;
+  store::LogFile log_file_;
+  int world_size_;
   AttemptClock clock_;
   std::chrono::nanoseconds finish_timeout_;
   system::ForkWatch fork_;

@@ -22,18 +22,12 @@ bool seals(PhaseId phase) {
 StepClock::StepClock(AttemptClock clock, Journal& journal, memory::EventQueue& memory,
                      std::int64_t last_step, std::vector<std::int64_t> scan_steps)
     : clock_(clock),
-      journal_(journal),
       memory_(memory),
       position_(journal.position()),
-      scan_steps_(std::move(scan_steps)),
+      marks_(journal, std::move(scan_steps), last_step + 1),
       book_(journal, last_step),
       tokens_(book_) {
-  std::ranges::sort(scan_steps_);
   publish();
-}
-
-bool StepClock::is_scanned(std::int64_t step) const {
-  return std::ranges::binary_search(scan_steps_, step);
 }
 
 const StepClock::Scope* StepClock::winning_scope() const {
@@ -83,7 +77,7 @@ void StepClock::publish() {
   position_.step.store(step, kRelaxed);
   position_.phase.store(phase, kRelaxed);
   memory_.push(event);
-  if (is_scanned(step)) journal_.write(store::Mark{step, phase, now_ns_});
+  marks_.add({step, phase, now_ns_});
 }
 
 void StepClock::enter(Phase stage) {
@@ -139,7 +133,7 @@ void StepClock::ensure_step() {
 
 void StepClock::close_step(StepOutcome outcome, std::optional<std::int64_t> number) {
   const std::int64_t step = number.value_or(current_step());
-  book_.close_step(outcome, step, tokens_.take());
+  book_.close_step(outcome, step, tokens_.take(), now_ns_);
   book_.take_was_outside();
   close_memory_window(MemoryWindow::step, step);
   skipped_ = false;
@@ -270,7 +264,7 @@ void StepClock::abandon_step() {
   if (!book_.is_open()) return;
   advance();
   release_held(std::nullopt);
-  book_.close_step(StepOutcome::unfinished, {}, tokens_.take());
+  book_.close_step(StepOutcome::unfinished, {}, tokens_.take(), now_ns_);
   close_memory_window(MemoryWindow::part, current_step());
   in_optimizer_ = false;
   micro_batch_ = 0;
@@ -324,8 +318,9 @@ std::int64_t StepClock::finish(bool clean) {
     give_up_held();
   }
   const bool was_open = book_.is_open();
-  if (was_open) book_.close_step(StepOutcome::unfinished, {}, {});
+  if (was_open) book_.close_step(StepOutcome::unfinished, {}, {}, now_ns_);
   book_.flush();
+  marks_.finish(last_step());
   close_memory_window(was_open ? MemoryWindow::step : MemoryWindow::between,
                       was_open ? current_step() : last_step());
   return now_ns_;

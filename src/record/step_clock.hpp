@@ -22,6 +22,7 @@
 #include "memory/event_queue.hpp"
 #include "record/clock.hpp"
 #include "record/journal.hpp"
+#include "record/scan_marks.hpp"
 #include "record/step_tokens.hpp"
 #include "record/time_book.hpp"
 
@@ -52,6 +53,11 @@ class StepClock {
   void end_step(std::optional<std::int64_t> number = {});
   void abandon_step();
   void push(store::PhaseId phase);
+  /// Pushes `forward`, unless this is an evaluation or a checkpoint. Returns whether it did.
+  bool push_forward() {
+    if (!hooks_are_muted()) push(store::id_of(Phase::forward));
+    return !hooks_are_muted();
+  }
   /// Returns the phase that it left.
   std::optional<store::PhaseId> pop();
   /// Returns the step that they went to; nothing inside an evaluation.
@@ -63,7 +69,8 @@ class StepClock {
   /// The step under way, or the one that comes next.
   [[nodiscard]] std::int64_t current_step() const { return book_.last_step() + 1; }
   [[nodiscard]] std::int64_t last_step() const { return book_.last_step(); }
-  [[nodiscard]] bool is_scanned(std::int64_t step) const;
+  [[nodiscard]] bool is_scanned(std::int64_t step) const { return marks_.is_scanned(step); }
+  [[nodiscard]] const store::StepFigures& totals() const { return book_.totals(); }
   StepTokens& tokens() { return tokens_; }
 
  private:
@@ -100,10 +107,9 @@ class StepClock {
   void close_memory_window(store::MemoryWindow window, std::int64_t step);
 
   AttemptClock clock_;
-  Journal& journal_;
   memory::EventQueue& memory_;
   store::LivePosition& position_;
-  std::vector<std::int64_t> scan_steps_;
+  ScanMarks marks_;
   TimeBook book_;
   StepTokens tokens_;
 

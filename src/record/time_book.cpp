@@ -39,20 +39,23 @@ void TimeBook::open_step(std::int64_t begin_ns) {
 }
 
 void TimeBook::close_step(store::StepOutcome outcome, std::optional<std::int64_t> number,
-                          const store::StepFigures& counts) {
+                          const store::StepFigures& counts, std::int64_t end_ns) {
   flush_span();
   step_.number = number.value_or(last_step() + 1);
   step_.outcome = outcome;
+  step_.end_ns = end_ns;
   open_ = false;
   if (outcome != store::StepOutcome::unfinished) {
     step_.figures.add(counts);
     has_step_ = true;
     last_step_.store(step_.number, std::memory_order_relaxed);
   }
+  totals_.add(step_.figures);
   journal_.write(step_);
 }
 
 void TimeBook::amend(std::int64_t number, const store::StepFigures& figures) {
+  totals_.add(figures);
   journal_.write(store::Amendment{number, figures});
 }
 

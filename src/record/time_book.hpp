@@ -29,7 +29,7 @@ class TimeBook {
   void open_step(std::int64_t begin_ns);
   /// `number` is the framework's own count, if it has one.
   void close_step(store::StepOutcome outcome, std::optional<std::int64_t> number,
-                  const store::StepFigures& counts);
+                  const store::StepFigures& counts, std::int64_t end_ns);
   /// Adds to a step that is already closed.
   void amend(std::int64_t number, const store::StepFigures& figures);
   /// Writes the tail and the span that are being gathered.
@@ -41,6 +41,8 @@ class TimeBook {
   /// Whether any time went to an outside phase since the last call.
   bool take_was_outside() { return std::exchange(was_outside_, false); }
 
+  /// The sum of all that has been written for steps.
+  [[nodiscard]] const store::StepFigures& totals() const { return totals_; }
   [[nodiscard]] bool is_open() const { return open_; }
   [[nodiscard]] bool has_step() const { return has_step_; }
   /// Safe from any thread.
@@ -55,6 +57,7 @@ class TimeBook {
   std::atomic<std::int64_t> last_step_;
   store::Step step_;
   store::StepFigures tail_;
+  store::StepFigures totals_;
   store::Span span_;
   std::int64_t previous_tail_ns_ = 0;
   bool open_ = false;

@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kLogExtension = ".steplog";
+constexpr std::string_view kLaunchPrefix = "launch-";
 
 std::optional<int> take_number_after(std::string_view prefix, std::string_view& text) {
   if (!text.starts_with(prefix)) return std::nullopt;
@@ -49,10 +50,7 @@ std::int64_t opened_wall_ns(const fs::path& log) {
                        std::chrono::nanoseconds(1);
   };
   try {
-    BlockReader blocks(log);
-    std::optional<Block> block = blocks.next();
-    const auto record = block ? take_record(block->payload) : std::nullopt;
-    const auto note = record && record->is<Note>() ? record->as<Note>() : std::nullopt;
+    const std::optional<Note> note = read_first_note(log);
     const auto process = note ? from_note<ProcessNote>(*note) : std::nullopt;
     return process ? wrapping_add(process->wall_ns, process->opened_ns) : by_file();
   } catch (const Error&) {
@@ -78,6 +76,39 @@ fs::path log_path(const fs::path& run, int attempt, int rank) {
 }
 
 fs::path ring_path_of(fs::path log) { return log.replace_extension(".ring"); }
+
+fs::path launch_log_path(const fs::path& run, const std::string& id) {
+  return run / (std::string(kLaunchPrefix) + id + std::string(kLogExtension));
+}
+
+fs::path config_path(const fs::path& run, int attempt) {
+  return run / ("config-" + run.filename().string() +
+                (attempt > 1 ? "-attempt" + std::to_string(attempt) : "") + ".yaml");
+}
+
+std::optional<Note> read_first_note(const fs::path& log) {
+  BlockReader blocks(log);
+  std::optional<Block> block = blocks.next();
+  const auto record = block ? take_record(block->payload) : std::nullopt;
+  return record && record->is<Note>() ? record->as<Note>() : std::nullopt;
+}
+
+std::vector<fs::path> list_launch_logs(const fs::path& run) {
+  std::vector<fs::path> paths = entries_of(run);
+  std::erase_if(paths, [](const fs::path& path) {
+    return !path.filename().string().starts_with(kLaunchPrefix) ||
+           path.extension() != kLogExtension;
+  });
+  return paths;
+}
+
+void remove_attempt(const LogFile& log) {
+  std::error_code ignored;
+  const fs::path run = log.path.parent_path();
+  fs::remove(log.path, ignored);
+  if (log.rank == 0) fs::remove(config_path(run, log.attempt), ignored);
+  fs::remove(run, ignored);
+}
 
 std::vector<LogFile> list_logs(const fs::path& run) {
   std::vector<LogFile> logs;

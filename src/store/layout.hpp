@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "store/records.hpp"
+
 namespace stepscope::store {
 
 /// The folder inside a framework's output directory. The Hub's uploader skips names with a "_".
@@ -23,6 +25,17 @@ std::string new_run_id(std::int64_t wall_ns);
 
 std::filesystem::path log_path(const std::filesystem::path& run, int attempt, int rank);
 std::filesystem::path ring_path_of(std::filesystem::path log);
+std::filesystem::path launch_log_path(const std::filesystem::path& run, const std::string& id);
+/// config-<run id>.yaml, and from the second attempt on, config-<run id>-attempt<A>.yaml.
+std::filesystem::path config_path(const std::filesystem::path& run, int attempt);
+
+/// The note that a log opens with. Throws Error if the file is not a log that can be read.
+std::optional<Note> read_first_note(const std::filesystem::path& log);
+
+std::vector<std::filesystem::path> list_launch_logs(const std::filesystem::path& run);
+
+/// Deletes one process's files, and its run if they were the last.
+void remove_attempt(const LogFile& log);
 
 /// The logs of one run, by attempt and then by rank.
 std::vector<LogFile> list_logs(const std::filesystem::path& run);

@@ -67,6 +67,19 @@ void for_each_key(EndNote& note, Visit visit) {
   visit("dropped_records", note.dropped_records);
 }
 
+template <class Visit>
+void for_each_key(LaunchNote& note, Visit visit) {
+  visit("id", note.id);
+  visit("command", note.command);
+  visit("wall_ns", note.wall_ns);
+  visit("duration_ns", note.duration_ns);
+  visit("exit_code", note.exit_code);
+  visit("signal", note.signal);
+  visit("signal_name", note.signal_name);
+  visit("oom_killed", note.oom_killed);
+  visit("last_attempt", note.last_attempt);
+}
+
 }  // namespace
 
 template <class Kind>
@@ -99,6 +112,8 @@ template Note to_note(const MemoryNote&);
 template Note to_note(const GapNote&);
 template Note to_note(const CheckpointNote&);
 template Note to_note(const EndNote&);
+template Note to_note(const LaunchNote&);
+template std::optional<LaunchNote> from_note(const Note&);
 template std::optional<ProcessNote> from_note(const Note&);
 template std::optional<ModelNote> from_note(const Note&);
 template std::optional<MemoryNote> from_note(const Note&);

@@ -36,6 +36,9 @@ struct ProcessNote {
 /// Its JSON is the user's configuration itself.
 inline constexpr std::string_view kConfigKind = "config";
 
+/// Its JSON has `packages`, `git_commit` and `hardware`. Only rank 0 writes it.
+inline constexpr std::string_view kEnvironmentKind = "environment";
+
 struct ModelNote {
   static constexpr std::string_view kKind = "model";
   std::string name{};
@@ -71,6 +74,20 @@ struct EndNote {
   std::string reason{};  ///< The exception or the signal.
   std::int64_t time_ns = 0;
   std::int64_t dropped_records = 0;
+};
+
+/// How a `stepscope run` went. It lies in a file of its own: see launch_log.hpp.
+struct LaunchNote {
+  static constexpr std::string_view kKind = "launch";
+  std::string id{};
+  std::vector<std::string> command{};
+  std::int64_t wall_ns = 0;
+  std::int64_t duration_ns = 0;
+  int exit_code = 0;
+  int signal = 0;
+  std::string signal_name{};
+  bool oom_killed = false;
+  int last_attempt = 0;  ///< The attempt that ended with the command, or 0.
 };
 
 template <class Kind>

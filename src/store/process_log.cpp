@@ -22,6 +22,8 @@ void saw_drops(ProcessLog& log, std::int64_t count) {
 void add(ProcessLog& log, Note&& note) {
   if (note.kind == kConfigKind) {
     log.config_json = std::move(note.json);
+  } else if (note.kind == kEnvironmentKind) {
+    log.environment_json = std::move(note.json);
   } else if (auto process = from_note<ProcessNote>(note)) {
     log.process = std::move(*process);
     saw_time(log, log.process.opened_ns);
@@ -42,9 +44,7 @@ void add(ProcessLog& log, Note&& note) {
 
 void add(ProcessLog& log, PhaseName&& name) { log.named_phases[name.id] = std::move(name.name); }
 
-void add(ProcessLog& log, const Values& values) {
-  saw_time(log, static_cast<std::int64_t>(static_cast<std::uint64_t>(values.time_us) * 1000));
-}
+void add(ProcessLog& log, const Values& values) { saw_time(log, values.time_ns()); }
 
 void add(ProcessLog& log, const Step& step) { log.steps.push_back(step); }
 

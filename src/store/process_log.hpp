@@ -16,6 +16,7 @@ namespace stepscope::store {
 struct ProcessLog {
   ProcessNote process;  ///< From the file's name alone if the note was lost.
   std::string config_json;
+  std::string environment_json;
   std::optional<ModelNote> model;
   std::optional<MemoryNote> memory_source;
   std::optional<EndNote> end;

@@ -118,6 +118,7 @@ void encode(std::string& body, const Step& record) {
   append_enum(body, record.outcome);
   append_int(body, record.begin_ns);
   append_figures(body, record.figures);
+  append_int(body, record.end_ns - record.begin_ns);
 }
 
 void decode(Cursor& body, Step& record) {
@@ -125,6 +126,7 @@ void decode(Cursor& body, Step& record) {
   record.outcome = read_enum(body, StepOutcome::unfinished);
   record.begin_ns = body.integer();
   read_figures(body, record.figures);
+  record.end_ns = wrapping_add(record.begin_ns, body.integer());
 }
 
 void encode(std::string& body, const Amendment& record) {

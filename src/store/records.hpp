@@ -62,6 +62,9 @@ struct Values {
   std::int64_t time_us = 0;
   std::string_view doubles;  ///< Eight bytes for each name of the group.
 
+  [[nodiscard]] std::int64_t time_ns() const {
+    return static_cast<std::int64_t>(static_cast<std::uint64_t>(time_us) * 1000);
+  }
   [[nodiscard]] std::size_t size() const { return doubles.size() / sizeof(double); }
   [[nodiscard]] double at(std::size_t index) const {
     return load_word<double>(&doubles[index * sizeof(double)]);
@@ -95,6 +98,7 @@ struct Step {
   StepOutcome outcome = StepOutcome::completed;
   std::int64_t begin_ns = 0;
   StepFigures figures{};
+  std::int64_t end_ns = 0;  ///< When it was complete. Its tail comes after.
 };
 
 /// Adds to the latest Step with this number: its tail, or a figure that arrived late.

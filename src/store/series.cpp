@@ -44,10 +44,30 @@ bool append_points(const LogFile& file, std::string_view name, Series& series) {
 
 }  // namespace
 
+void for_each_point(const LogFile& file,
+                    const std::function<void(const std::string& name, const Point&)>& visit) {
+  std::unordered_map<std::uint32_t, std::vector<std::string>> groups;
+  RecordReader reader(file.path);
+  while (const std::optional<RawRecord> raw = reader.next()) {
+    if (const auto values = raw->is<Values>() ? raw->as<Values>() : std::nullopt) {
+      const std::vector<std::string>& names = groups[values->group];
+      for (std::size_t column = 0; column < std::min(names.size(), values->size()); ++column) {
+        visit(names[column], {values->step, values->time_ns(), values->at(column)});
+      }
+    } else if (auto group = raw->is<SeriesGroup>() ? raw->as<SeriesGroup>() : std::nullopt) {
+      groups[group->id] = std::move(group->names);
+    }
+  }
+}
+
 std::vector<std::string> read_series_names(const std::filesystem::path& run, int rank) {
+  return read_series_names(logs_of_rank(run, rank));
+}
+
+std::vector<std::string> read_series_names(const std::vector<LogFile>& files) {
   std::vector<std::string> names;
   std::unordered_set<std::string> seen;
-  for (const LogFile& file : logs_of_rank(run, rank)) {
+  for (const LogFile& file : files) {
     RecordReader reader(file.path);
     while (const std::optional<RawRecord> raw = reader.next()) {
       const auto group = raw->is<SeriesGroup>() ? raw->as<SeriesGroup>() : std::nullopt;

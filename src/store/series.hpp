@@ -2,15 +2,29 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "stepscope/recorded_run.hpp"
+#include "store/layout.hpp"
 
 namespace stepscope::store {
 
+struct Point {
+  std::int64_t step = 0;
+  std::int64_t time_ns = 0;
+  double value = 0;
+};
+
+/// Visits every point of one log, in recorded order.
+void for_each_point(const LogFile& file,
+                    const std::function<void(const std::string& name, const Point&)>& visit);
+
+/// The names in these logs, in order of first use.
+std::vector<std::string> read_series_names(const std::vector<LogFile>& files);
 /// The names that `rank` logged in any attempt of the run, in order of first use.
 std::vector<std::string> read_series_names(const std::filesystem::path& run, int rank);
 

@@ -70,4 +70,12 @@ std::optional<MemoryBudget> MemoryLimit::read() const {
   return budget;
 }
 
+std::optional<std::int64_t> MemoryLimit::oom_kills() const {
+  for (const fs::path& group : groups_) {
+    const std::string events = read_text(group / (is_v1_ ? "memory.oom_control" : "memory.events"));
+    if (const std::optional<std::int64_t> kills = keyed_number(events, "oom_kill")) return kills;
+  }
+  return keyed_number(read_text(root_ / "proc/vmstat"), "oom_kill");
+}
+
 }  // namespace stepscope::system

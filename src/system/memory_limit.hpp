@@ -22,6 +22,9 @@ class MemoryLimit {
   /// The tightest limit among the process's cgroup, its ancestors and the machine.
   [[nodiscard]] std::optional<MemoryBudget> read() const;
 
+  /// How many processes the kernel's OOM killer has ended in this cgroup, or else on the machine.
+  [[nodiscard]] std::optional<std::int64_t> oom_kills() const;
+
  private:
   std::filesystem::path root_;
   std::vector<std::filesystem::path> groups_;

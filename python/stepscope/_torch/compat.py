@@ -33,7 +33,9 @@ def has_compiled() -> bool:
 def is_compiled(module: torch.nn.Module) -> bool:
     """Whether a module, or any part of it, runs through torch.compile."""
     wrapper = compiled_module_type()
-    return any(isinstance(m, wrapper) or m._compiled_call_impl is not None for m in module.modules())
+    return any(
+        isinstance(m, wrapper) or m._compiled_call_impl is not None for m in module.modules()
+    )
 
 
 def never_compile(code: CodeType, *, callees_too: bool) -> None:

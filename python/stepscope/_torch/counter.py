@@ -12,7 +12,7 @@ from stepscope._guard import guarded
 from stepscope._torch import tokens, transfer
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from stepscope._deferred import Deferred
 
@@ -30,6 +30,8 @@ class Counter:
         self.recorder = recorder
         self._deferred = deferred
         self._reader = _core.TensorReader(recorder, torch.Tensor)
+        # An adapter may add what it knows to the arguments that the model is given.
+        self.complete_batch: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
     @guarded("tokens")
     def count_call(
@@ -41,6 +43,8 @@ class Counter:
     ) -> None:
         """Counts the batch in the arguments of a model's call. `names` are those of `args`."""
         named = tokens.name_arguments(names, args, kwargs)
+        if self.complete_batch is not None:
+            named = self.complete_batch(named)
         if self._reader.count_padded_batch(named, drops_first_label):
             return
         main_input, counts = tokens.read_batch(named, drops_first_label)

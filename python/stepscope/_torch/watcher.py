@@ -35,7 +35,7 @@ class Watcher:
         self.recorder = run.recorder
         self._run = run
         self._memory = MemoryWatch(run.recorder)
-        self._counter = Counter(run.recorder, run.deferred)
+        self.counter = Counter(run.recorder, run.deferred)
         self._hooks: Hooks | None = None
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
         self._unwatched: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
@@ -52,6 +52,10 @@ class Watcher:
         self._saw_forward = False
 
     # Set-up and tear-down
+
+    @property
+    def is_watching(self) -> bool:
+        return self._hooks is not None
 
     @guarded("watch")
     def watch(self, model: torch.nn.Module, optimizer: Any) -> None:
@@ -185,7 +189,7 @@ class Watcher:
             self._before_step()
         self._busy = True
         if self.recorder.forward_begin(watched.model().training, with_grad):
-            self._counter.count_call(
+            self.counter.count_call(
                 watched.argument_names, args[1:], kwargs, watched.drops_first_label
             )
         return True
@@ -205,7 +209,7 @@ class Watcher:
 
     def count_given(self, batch: Any, given: Sequence[Count]) -> None:
         drops_first_label = any(watched.drops_first_label for watched in self._watched.values())
-        self._counter.count_given(batch, given, drops_first_label)
+        self.counter.count_given(batch, given, drops_first_label)
 
     # Backward
 

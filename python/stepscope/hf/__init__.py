@@ -4,5 +4,6 @@ from stepscope._extras import needs
 
 with needs("hf"):
     from stepscope.hf._callback import StepscopeCallback
+    from stepscope.hf._scanner import Scanner
 
-__all__ = ["StepscopeCallback"]
+__all__ = ["Scanner", "StepscopeCallback"]

@@ -1,24 +1,20 @@
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from transformers import TrainerCallback
 
 from stepscope import _core
-from stepscope._config import plain_config
-from stepscope._guard import report
-from stepscope._options import is_disabled, resolve_options
-from stepscope._recording import RecordingRun
-from stepscope._run import Run
+from stepscope._adapter import Adapter
+from stepscope._guard import guarded
 from stepscope.hf import _compat
-from stepscope.hf._trainer_hooks import TrainerHooks
+from stepscope.hf._trainer_hooks import wrap_trainer
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
-_NOT_ENDED = "the Trainer stopped without ending its training"
+    from stepscope._recording import RecordingRun
 
 
 def _is_scalar(value: Any) -> bool:
@@ -35,54 +31,51 @@ def _trainer_config(args: Any, model: Any) -> dict[str, Any]:
     return {name: config for name, config in found.items() if config is not None}
 
 
-class StepscopeCallback(TrainerCallback):  # type: ignore[misc]
+class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
     """Measures every step of a Trainer: `Trainer(..., callbacks=[StepscopeCallback()])`.
 
     It records into `directory`, by default `<output_dir>/_stepscope`, together with what the
     Trainer logs. `config` is kept beside the Trainer's own. The options are `stepscope.start`'s.
     """
 
-    def __init__(
-        self, directory: str | os.PathLike[str] | None = None, *, config: Any = None, **options: Any
-    ) -> None:
-        self._options = resolve_options(options)
-        self._directory = None if directory is None else os.fspath(directory)
-        self._config = plain_config(config)
-        self._disabled = is_disabled()
-        self._run: RecordingRun | None = None
-        self._hooks: TrainerHooks | None = None
-        self._train_call = 0
-        self._failed = False
-
-    @property
-    def run(self) -> Run:
-        """The current or last run, for your own `log` and `phase`. Before training it is a no-op."""
-        return self._run or Run()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_run": None, "_hooks": None}
+    # Of several stepscope callbacks on one Trainer, the first records and the others share its run.
+    _leads = False
+    _is_view = False
+    _train_call = 0
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._disabled:
-            return
-        self._end(RuntimeError(_NOT_ENDED))
         trainer, train_call = _compat.find_trainer(state)
+        callbacks = trainer.callback_handler.callbacks if trainer is not None else [self]
+        ours = [callback for callback in callbacks if isinstance(callback, StepscopeCallback)]
+        self._leads = self is ours[0]
+        if not self._leads:
+            return
         # auto_find_batch_size starts over inside the same call of train().
-        retries = self._failed and args.auto_find_batch_size and train_call == self._train_call
-        self._train_call, self._failed = train_call, False
-        self._run = RecordingRun(
-            self._directory or Path(args.output_dir) / _core.FRAMEWORK_FOLDER,
-            self._options,
-            config=_trainer_config(args, kwargs.get("model")) | self._config,
+        last = self._run if args.auto_find_batch_size and train_call == self._train_call else None
+        self._train_call = train_call
+        for callback in ours:
+            callback._prepare(args)
+        # A callback that was given options says more than a Scanner, which takes none.
+        main = min(ours, key=lambda callback: callback._is_view)
+        run = main._start(
+            Path(args.output_dir) / _core.FRAMEWORK_FOLDER,
+            _trainer_config(args, kwargs.get("model")),
+            others=[callback for callback in ours if callback is not main],
             resume_from_step=state.global_step or None,
-            run_id=self._run.directory.name if retries and self._run else "",
+            run_id=last.directory.name if last is not None and last.failed else "",
         )
-        self._run.error_if_left_open = RuntimeError(_NOT_ENDED)
-        try:
-            self._attach(self._run, trainer, kwargs.get("model"), kwargs.get("optimizer"))
-        except Exception as error:
-            report(self._run.recorder, "trainer", error)
+        if run is not None:
+            self._attach(run, trainer, kwargs.get("model"), kwargs.get("optimizer"))
+            for callback in ours:
+                callback._joined(run)
 
+    def _prepare(self, args: Any) -> None:
+        """Lets a subclass settle its options."""
+
+    def _joined(self, run: RecordingRun) -> None:
+        """Tells a subclass that training has begun."""
+
+    @guarded("trainer")
     def _attach(self, run: RecordingRun, trainer: Any, model: Any, optimizer: Any) -> None:
         if (watcher := run.watcher) is None:
             return
@@ -91,27 +84,20 @@ class StepscopeCallback(TrainerCallback):  # type: ignore[misc]
             watcher.count_memory_of(reference)
         watcher.watch(model, optimizer)
         if trainer is not None:
-            self._hooks = TrainerHooks(trainer, run, watcher, self._end)
-
-    def _end(self, error: BaseException | None) -> None:
-        if self._run is None or not self._run.recorder.active:
-            return
-        hooks, self._hooks = self._hooks, None
-        if hooks is not None:
-            hooks.remove()
-        self._failed = error is not None
-        self._run.end(error)
+            wrap_trainer(trainer, run, watcher)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._run is not None:
+        if self._leads and self._run is not None:
             self._run.end_step(state.global_step)
 
     def on_log(
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **_: Any
     ) -> None:
-        if self._run is not None and logs:
-            numbers = {name: value for name, value in logs.items() if _is_scalar(value)}
-            self._run.log(numbers, state.global_step)
+        if self._leads and self._run is not None and logs:
+            theirs = (item for item in logs.items() if not item[0].startswith("stepscope/"))
+            self._run.log(
+                {name: value for name, value in theirs if _is_scalar(value)}, state.global_step
+            )
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._end(None)

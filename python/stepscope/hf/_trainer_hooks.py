@@ -1,72 +1,51 @@
-"""Marks what the Trainer has no event for: the start of a fetch, evaluation or save, and failure."""
+"""Marks what the Trainer has no event for: the start of a fetch, evaluation or save, and failure.
+
+The wrappers go on one Trainer object, until its run ends. Its class and other Trainers are left alone.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from stepscope._patches import Patches
+from stepscope import _core
+from stepscope._guard import guarded
 from stepscope.hf import _compat
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from stepscope._recording import RecordingRun
     from stepscope._torch.watcher import Watcher
 
 
-class TrainerHooks:
-    """Wrappers on one Trainer object. Its class, and other Trainers, are left alone."""
+def wrap_trainer(trainer: Any, run: RecordingRun, watcher: Watcher) -> None:
+    hooks = _TrainerHooks(trainer, run, watcher)
+    for owner, name, make_wrapper in (
+        (trainer, "get_batch_samples", hooks.as_fetch),
+        (trainer, "compute_loss", hooks.as_forward),
+        (trainer, "log", hooks.with_our_figures),
+        (trainer, "evaluate", run.in_phase("evaluation")),
+        (trainer, "predict", run.in_phase("evaluation")),
+        (trainer, _compat.SAVE_CHECKPOINT, run.in_phase("checkpoint")),
+        (trainer.callback_handler, "on_save", run.in_phase("checkpoint")),
+        *((*method, hooks.ending_on_failure) for method in _compat.loop_methods(trainer)),
+    ):
+        if hasattr(owner, name):
+            run.patches.wrap(owner, name, make_wrapper, again=True)
 
-    def __init__(
-        self,
-        trainer: Any,
-        run: RecordingRun,
-        watcher: Watcher,
-        on_failure: Callable[[BaseException], None],
-    ) -> None:
-        self._run, self._watcher, self._on_failure = run, watcher, on_failure
-        self._outside_depth = 0
+
+class _TrainerHooks:
+    def __init__(self, trainer: Any, run: RecordingRun, watcher: Watcher) -> None:
+        self.recorder = run.recorder
+        self._run, self._watcher = run, watcher
+        self._live = _core.LiveFigures(run.recorder)
         self._skips_batches = trainer.state.global_step > 0 and not trainer.args.ignore_data_skip
-        self._patches, self._failure_patches = Patches(), Patches()
-        for owner, name, make_wrapper in (
-            (trainer, "get_batch_samples", self._as_fetch),
-            (trainer, "compute_loss", self._as_forward),
-            (trainer, "evaluate", self._as_phase("evaluation")),
-            (trainer, "predict", self._as_phase("evaluation")),
-            (trainer, _compat.SAVE_CHECKPOINT, self._as_phase("checkpoint")),
-            (trainer.callback_handler, "on_save", self._as_phase("checkpoint")),
-        ):
-            if hasattr(owner, name):
-                self._patches.wrap(owner, name, make_wrapper)
-        for owner, name in _compat.loop_methods(trainer):
-            self._failure_patches.wrap(owner, name, self._ending_on_failure)
 
-    def remove(self) -> None:
-        self._failure_patches.remove()
-        self._patches.remove()
-
-    def _as_phase(self, name: str) -> Callable[[Any], Any]:
-        def make_wrapper(original: Any) -> Any:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                self._outside_depth += 1
-                try:
-                    with self._run.phase(name):
-                        return original(*args, **kwargs)
-                finally:
-                    self._outside_depth -= 1
-
-            return wrapper
-
-        return make_wrapper
-
-    def _as_forward(self, original: Any) -> Any:
+    def as_forward(self, original: Any) -> Any:
         """The loss may run other models before the watched one, as DPO's reference pass does."""
-        recorder = self._run.recorder
+        recorder = self.recorder
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._outside_depth:
+            if not recorder.push_forward():
                 return original(*args, **kwargs)
-            recorder.push_phase("forward")
             try:
                 result = original(*args, **kwargs)
             except BaseException:
@@ -77,7 +56,7 @@ class TrainerHooks:
 
         return wrapper
 
-    def _as_fetch(self, original: Any) -> Any:
+    def as_fetch(self, original: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if self._skips_batches:
                 # A resumed run's first fetch reads past the batches that were trained on.
@@ -96,12 +75,27 @@ class TrainerHooks:
 
         return wrapper
 
-    def _ending_on_failure(self, original: Any) -> Any:
+    def with_our_figures(self, original: Any) -> Any:
+        """By `on_log` the history is written and the integrations are served, so this goes before."""
+
+        def wrapper(logs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+            self._add_figures(logs)
+            return original(logs, *args, **kwargs)
+
+        return wrapper
+
+    @guarded("trainer.log")
+    def _add_figures(self, logs: dict[str, Any]) -> None:
+        # In place: the last of these dicts is also the metrics that train() returns.
+        if "loss" in logs or "train_runtime" in logs:
+            logs.update(self._live.read("train_runtime" in logs))
+
+    def ending_on_failure(self, original: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             try:
                 return original(*args, **kwargs)
             except BaseException as error:
-                self._on_failure(error)
+                self._run.end(error)
                 raise
 
         return wrapper

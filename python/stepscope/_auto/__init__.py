@@ -1,0 +1,123 @@
+"""Attaches to whatever trains in a process below `stepscope run`. It is loaded right after torch."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import TYPE_CHECKING, Any
+
+from stepscope import _recording
+from stepscope._guard import guarded
+from stepscope._options import is_disabled, launch_directory, resolve_options
+from stepscope._patches import Patches
+from stepscope._recording import RecordingRun
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+
+# The supervisor shows the last note, if nothing trained.
+_NO_OPTIMIZER = "torch was imported, but no optimizer was built and no Trainer trained"
+
+
+def _watching_run() -> RecordingRun | None:
+    return next((run for run in _recording.open_runs() if run.is_measuring), None)
+
+
+class _Attacher:
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        from stepscope._torch.finder import ModelFinder
+
+        self._finder = ModelFinder(self._attach_to_loop, tell)
+        self._patches = Patches()
+        self._run: RecordingRun | None = None
+        _recording.before_start.append(self._give_way)
+
+    def _give_way(self) -> None:
+        """The script starts a run of its own, and one run is enough."""
+        run, self._run = self._run, None
+        if run is not None:
+            run.close()
+
+    def _attach_to_loop(self, model: Any, optimizer: Any) -> None:
+        directory = launch_directory()
+        if directory is None or _watching_run() not in (None, self._run):
+            return
+        if _recording.open_runs():  # Ours, or one that the script only logs to.
+            _recording.open_runs()[-1].watch(model, optimizer)
+            return
+        if "torchtune" in sys.modules:
+            from stepscope.torchtune._recipe import start_for_recipe
+
+            run = start_for_recipe(directory, resolve_options({}), None, model, optimizer)
+        else:
+            run = RecordingRun(directory, resolve_options({}))
+            run.watch(model, optimizer)
+        run.keep_if_untrained = False
+        self._run = run
+
+    def wrap_trainer(self, method: str, add_callback: Callable[[Any], Any], module: Any) -> None:
+        def make_wrapper(original: Any) -> Any:
+            def wrapper(trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
+                remove_callback = self._add(add_callback, trainer)
+                try:
+                    with self._finder.paused():
+                        return original(trainer, *args, **kwargs)
+                finally:
+                    if remove_callback is not None:
+                        remove_callback()
+
+            return wrapper
+
+        self._patches.wrap(module.Trainer, method, make_wrapper)
+
+    @guarded("attaching")
+    def _add(self, add_callback: Callable[[Any], Any], trainer: Any) -> Any:
+        self._give_way()
+        return None if _watching_run() else add_callback(trainer)
+
+    @guarded("attaching")
+    def run_action(self, action: Callable[[Any], None], module: Any) -> None:
+        action(module)
+
+
+def _add_hf_callback(trainer: Any) -> Callable[[], None] | None:
+    from stepscope.hf import StepscopeCallback
+
+    if any(isinstance(found, StepscopeCallback) for found in trainer.callback_handler.callbacks):
+        return None
+    trainer.add_callback(callback := StepscopeCallback(launch_directory()))
+    return functools.partial(trainer.remove_callback, callback)
+
+
+def _add_lightning_callback(trainer: Any) -> Callable[[], None] | None:
+    from stepscope.lightning import StepscopeCallback
+
+    if any(isinstance(found, StepscopeCallback) for found in trainer.callbacks):
+        return None
+    trainer.callbacks.insert(0, callback := StepscopeCallback(launch_directory()))
+    return lambda: trainer.callbacks.remove(callback) if callback in trainer.callbacks else None
+
+
+def _register_with_fms(_factory: Any) -> None:
+    from stepscope.fms import register
+
+    register()
+
+
+def install(after_import: dict[str, Callable[[Any], None]], tell: Callable[[str], None]) -> None:
+    """`after_import` maps a module's name to what to do with it once it has been imported."""
+    if is_disabled():
+        tell("STEPSCOPE_DISABLED is set")
+        return
+    tell(_NO_OPTIMIZER)
+    attacher = _Attacher(tell)
+    wrap_fit = functools.partial(attacher.wrap_trainer, "fit", _add_lightning_callback)
+    actions: dict[str, Callable[[Any], None]] = {
+        "transformers.trainer": functools.partial(attacher.wrap_trainer, "train", _add_hf_callback),
+        "lightning.pytorch.trainer.trainer": wrap_fit,
+        "pytorch_lightning.trainer.trainer": wrap_fit,
+        "tuning.trackers.tracker_factory": _register_with_fms,
+    }
+    for name, action in actions.items():
+        after_import[name] = functools.partial(attacher.run_action, action)

@@ -1,0 +1,131 @@
+"""Finds the model of a loop that has not been told about stepscope, and the moment it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import weakref
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.compiler import is_compiling
+
+from stepscope._guard import GUARD_CODE, guarded
+from stepscope._patches import Patches
+from stepscope._torch import compat
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+
+def _parameter_ids(module: torch.nn.Module) -> set[int]:
+    try:
+        return {id(parameter) for parameter in module.parameters()}
+    except AttributeError:  # It is still being built.
+        return set()
+
+
+def owner_of(wanted: set[int]) -> torch.nn.Module | None:
+    """The outermost callable module with most of these parameters: not a loss, nor a teacher."""
+    modules = [found for found in gc.get_objects() if issubclass(type(found), torch.nn.Module)]
+    inner = {id(child) for module in modules for child in vars(module).get("_modules", {}).values()}
+    candidates = [module for module in modules if id(module) not in inner]
+    while candidates:
+        best = max(candidates, key=lambda module: len(wanted & _parameter_ids(module)))
+        if not wanted & _parameter_ids(best):
+            break
+        if type(best).forward is not torch.nn.Module.forward:
+            return best
+        candidates = list(best.children())  # A mere container, such as a ModuleDict.
+    return None
+
+
+class ModelFinder:
+    """Looks for the model whenever an optimizer is built. At the next fetch, forward or backward
+    pass it calls `on_training(model, optimizer)`, and then lets that call go on."""
+
+    def __init__(
+        self, on_training: Callable[[Any, Any], None], tell: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self._on_training, self._tell = on_training, tell
+        self._found: tuple[weakref.ref[torch.nn.Module], weakref.ref[Any]] | None = None
+        self._paused = False
+        self._patches, self._triggers = Patches(), Patches()
+        self._patches.wrap(torch.optim.Optimizer, "__init__", self._after_init)
+
+    def close(self) -> None:
+        self._paused = True
+        self._disarm()
+        self._patches.remove()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a framework whose own adapter knows the model."""
+        self._disarm()
+        was_paused, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = was_paused
+
+    def _disarm(self) -> None:
+        self._found = None
+        self._triggers.remove()
+
+    def _after_init(self, original: Any) -> Any:
+        def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
+            original(optimizer, *args, **kwargs)
+            if not self._paused:
+                self._consider(optimizer)
+
+        return wrapper
+
+    @guarded("finding the model")
+    def _consider(self, optimizer: Any) -> None:
+        wanted = {
+            id(parameter) for group in optimizer.param_groups for parameter in group["params"]
+        }
+        known = self._found and self._found[0]()
+        model = known if known is not None and wanted & _parameter_ids(known) else owner_of(wanted)
+        if model is None:
+            self._tell("an optimizer was built, but no torch.nn.Module owns its parameters")
+            return
+        # Of several models the largest is taken, and of its optimizers the last.
+        if known is not None and _size(model) < _size(known):
+            return
+        self._tell(f"an optimizer was built for a {type(model).__name__}, but it never stepped")
+        self._found = weakref.ref(model), weakref.ref(optimizer)
+        compat.never_compile(GUARD_CODE, callees_too=True)
+        for owner, name in (
+            (torch.utils.data.DataLoader, "__iter__"),
+            (compat.LoaderIterator, "__next__"),
+            (type(model), "__call__"),
+            (compat.compiled_module_type(), "__call__"),
+            (torch.autograd, "backward"),
+        ):
+            self._triggers.wrap(owner, name, self._trigger(owner, name))
+
+    def _trigger(self, owner: Any, name: str) -> Callable[[Any], Any]:
+        def make_wrapper(original: Any) -> Any:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                if is_compiling() or self._found is None:
+                    return original(*args, **kwargs)
+                self._fire()
+                # By now a run's own hook may stand here, and it should see this call.
+                return getattr(owner, name)(*args, **kwargs)
+
+            compat.never_compile(wrapper.__code__, callees_too=False)
+            return wrapper
+
+        return make_wrapper
+
+    @guarded("attaching")
+    def _fire(self) -> None:
+        model, optimizer = (reference() for reference in self._found or ())
+        self._disarm()
+        if model is not None:
+            self._on_training(model, optimizer)
+
+
+def _size(model: torch.nn.Module) -> int:
+    return sum(p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))

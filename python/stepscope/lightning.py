@@ -1,0 +1,101 @@
+"""stepscope for Lightning's Trainer."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stepscope import _core
+from stepscope._adapter import Adapter
+from stepscope._extras import needs
+from stepscope._guard import guarded
+
+if TYPE_CHECKING:
+    from stepscope._recording import RecordingRun
+
+with needs("lightning"):
+    # The two packages are the same code, and each accepts only callbacks of its own class.
+    if "pytorch_lightning" in sys.modules and "lightning.pytorch" not in sys.modules:
+        from pytorch_lightning import Callback
+    else:
+        from lightning.pytorch import Callback
+
+__all__ = ["StepscopeCallback"]
+
+
+class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
+    """Measures every step of `Trainer.fit`: `Trainer(callbacks=[StepscopeCallback()])`.
+
+    It records into `directory`, by default `<default_root_dir>/_stepscope`, together with what the
+    module logs. `config` is kept beside its hyperparameters. The options are `stepscope.start`'s.
+    """
+
+    _logged: dict[str, Any]
+    _validating = False
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        run = self._start(
+            Path(trainer.default_root_dir) / _core.FRAMEWORK_FOLDER,
+            {"hparams": pl_module.hparams},
+            resume_from_step=trainer.global_step or None,
+        )
+        self._logged, self._validating = {}, False
+        if run is not None:
+            self._attach(run, trainer, pl_module)
+
+    @guarded("lightning")
+    def _attach(self, run: RecordingRun, trainer: Any, module: Any) -> None:
+        if run.watcher is not None:
+            run.watcher.use_explicit_steps()
+        for optimizer in trainer.optimizers or [None]:
+            run.watch(module, optimizer)
+        # A module need not call itself, and under automatic optimization it runs inside the
+        # optimizer's step. The strategy is what calls it.
+        run.patches.wrap(trainer.strategy, "training_step", run.in_phase("forward"))
+        run.patches.wrap(trainer, "save_checkpoint", run.in_phase("checkpoint"))
+
+    def on_train_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self._run is not None:
+            self._run.begin_step()
+            self._run.count_tokens(batch)
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        if self._run is not None and trainer.global_step > self._run.recorder.last_step:
+            self._run.end_step(trainer.global_step)
+            self._log_new_metrics(trainer)
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._run is not None:
+            self._validating = True
+            self._run.recorder.push_phase("evaluation")
+
+    def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._run is not None and self._validating:
+            self._validating = False
+            self._log_new_metrics(trainer)
+            self._run.recorder.pop_phase(False)
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._log_new_metrics(trainer)  # Those of the last epoch's end.
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        self._log_new_metrics(trainer)
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        self._end(None)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        # Lightning turns SIGTERM into a SystemExit with no code.
+        self._end(KeyboardInterrupt("SIGTERM") if trainer.received_sigterm else exception)
+
+    @guarded("log")
+    def _log_new_metrics(self, trainer: Any) -> None:
+        """Lightning keeps each name's last value, and makes a new tensor when that changes."""
+        if self._run is None or not self._run.recorder.active:
+            return
+        current = trainer._logger_connector._callback_metrics
+        self._run.log({name: v for name, v in current.items() if self._logged.get(name) is not v})
+        self._logged = dict(current)

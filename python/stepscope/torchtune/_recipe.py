@@ -1,0 +1,75 @@
+"""Every name that stepscope uses inside a torchtune recipe. Recipes are copied and edited, so each
+is optional: without it, the recipe is measured as any plain loop is."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from stepscope._recording import RecordingRun
+from stepscope._torch import compat
+
+if TYPE_CHECKING:
+    import os
+    from types import FrameType
+
+    from stepscope._options import Options
+
+
+def _running_recipe() -> Any:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code.co_name == "train" and frame.f_code.co_varnames[:1] == ("self",):
+            return frame.f_locals["self"]
+        frame = frame.f_back
+    return None
+
+
+class _Batches:
+    """A recipe gives its model neither a padding mask nor the labels. This supplies both."""
+
+    def __init__(self, pad_id: int | None) -> None:
+        self._pad_id = pad_id
+        self._labels: Any = None
+
+    def noting_labels(self, fetch: Any) -> Any:
+        def wrapper(iterator: Any) -> Any:
+            batch = fetch(iterator)
+            if isinstance(batch, Mapping):
+                self._labels = batch.get("labels")
+            elif isinstance(batch, tuple) and len(batch) == 2:  # Preference pairs.
+                self._labels = batch[1]
+            return batch
+
+        return wrapper
+
+    def complete(self, named: dict[str, Any]) -> dict[str, Any]:
+        ids, labels, self._labels = named.get("tokens"), self._labels, None
+        if not isinstance(ids, torch.Tensor):
+            return named
+        completed = {"input_ids": ids, "position_ids": named.get("input_pos")}
+        if isinstance(labels, torch.Tensor) and labels.shape == ids.shape:
+            completed["shift_labels"] = labels[..., 1:]
+        if self._pad_id is not None:  # Padding is the run of pad ids that ends a row.
+            completed["attention_mask"] = (ids != self._pad_id).flip(-1).cummax(-1).values.flip(-1)
+        return completed
+
+
+def start_for_recipe(
+    directory: str | os.PathLike[str], options: Options, config: Any, model: Any, optimizer: Any
+) -> RecordingRun:
+    """Starts a run for the recipe whose `train` is on the stack."""
+    recipe = _running_recipe()
+    resumed_at = getattr(recipe, "global_step", None) or None
+    run = RecordingRun(directory, options, config=config, resume_from_step=resumed_at)
+    run.watch(model, optimizer)
+    if run.watcher is not None and recipe is not None:
+        batches = _Batches(getattr(getattr(recipe, "_tokenizer", None), "pad_id", None))
+        run.watcher.counter.complete_batch = batches.complete
+        run.patches.wrap(compat.LoaderIterator, "__next__", batches.noting_labels)
+        if hasattr(recipe, "save_checkpoint"):
+            run.patches.wrap(recipe, "save_checkpoint", run.in_phase("checkpoint"))
+    return run

@@ -1,0 +1,42 @@
+#include "analyze/launch.hpp"
+
+#include <algorithm>
+#include <csignal>
+
+#include "analyze/throughput.hpp"
+#include "store/launch_log.hpp"
+
+namespace stepscope::analyze {
+
+std::string describe_ending(const store::LaunchNote& launch) {
+  if (launch.signal == 0 && launch.exit_code == 0) return {};
+  if (launch.oom_killed) return "killed by the kernel's OOM killer";
+  if (launch.signal == 0) return "the command exited with code " + std::to_string(launch.exit_code);
+  return "the command was ended by " + launch.signal_name;
+}
+
+Status status_of(const store::LaunchNote& launch) {
+  if (launch.signal == 0) return launch.exit_code == 0 ? Status::finished : Status::failed;
+  const bool asked = launch.signal == SIGTERM || launch.signal == SIGINT || launch.signal == SIGHUP;
+  return asked ? Status::terminated : Status::killed;
+}
+
+void add_launches(Summary& summary, const std::filesystem::path& run) {
+  for (const store::LaunchNote& launch : store::read_launches(run)) {
+    summary.launch_s = summary.launch_s.value_or(0) + to_seconds(launch.duration_ns);
+    summary.launch_command = launch.command;
+    const auto attempt =
+        std::ranges::find(summary.attempts, launch.last_attempt, &AttemptSummary::number);
+    if (attempt == summary.attempts.end()) continue;
+    // A process's own account of its end says more than the command's exit.
+    const bool died_unseen = attempt->status == Status::killed && launch.signal != 0;
+    if (attempt->status == Status::finished || died_unseen) attempt->status = status_of(launch);
+    if (attempt->reason.empty() || (launch.oom_killed && attempt->status == Status::killed)) {
+      attempt->reason = describe_ending(launch);
+    }
+    attempt->oom_killed = launch.oom_killed;
+  }
+  summary.status = summary.attempts.back().status;
+}
+
+}  // namespace stepscope::analyze

@@ -1,0 +1,122 @@
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+#include "export/estimator.hpp"
+#include "export/scanner.hpp"
+#include "export/step_rows.hpp"
+#include "export/timing.hpp"
+#include "stepscope/types.hpp"
+#include "store/layout.hpp"
+
+namespace stepscope::cli {
+namespace {
+
+struct Request {
+  const Arguments& arguments;
+  std::vector<std::filesystem::path> runs;
+
+  [[nodiscard]] const std::filesystem::path& run() const { return runs.front(); }
+  /// The file that `-o` names, or stdout.
+  [[nodiscard]] Output output() const { return Output(arguments.value("--output")); }
+};
+
+struct Format {
+  std::string_view name;
+  void (*write)(const Request&);
+  std::string_view own_option{};  ///< An option that goes with this format alone.
+  bool takes_several_runs = false;
+};
+
+template <void (*kWriteRows)(const std::filesystem::path&, const present::TextSink&)>
+void write_rows(const Request& request) {
+  const Output output = request.output();
+  kWriteRows(request.run(), [&output](std::string_view text) { output.write(text); });
+}
+
+void write_timing(const Request& request) {
+  const std::string lines = present::timing_lines(request.run());
+  request.output().write(lines);
+}
+
+void write_scanner(const Request& request) {
+  std::optional<std::int64_t> wanted;
+  if (const std::optional<std::string> text = request.arguments.value("--step")) {
+    const char* end = text->data() + text->size();
+    if (std::from_chars(text->data(), end, wanted.emplace()).ptr != end || text->empty()) {
+      throw Error("--step cannot be '" + *text + "'; give the number of a scanned step");
+    }
+  }
+  const std::optional<present::Scan> scan = present::scan_nearest(request.run(), wanted);
+  if (!scan)
+    throw Error("no step of this run was scanned; train with scan_step set to one of its steps");
+  if (wanted && wanted != scan->step) {
+    print_error("step " + std::to_string(*wanted) + " was not scanned, so this is step " +
+                std::to_string(scan->step));
+  }
+  request.output().write(scan->json + "\n");
+}
+
+void write_estimator(const Request& request) {
+  const std::string table = present::estimator_csv(request.runs);
+  request.output().write(table);
+}
+
+constexpr std::array kFormats = {
+    Format{"csv", write_rows<present::write_steps_csv>},
+    Format{"jsonl", write_rows<present::write_steps_jsonl>},
+    Format{"timing", write_timing},
+    Format{"scanner", write_scanner, "--step"},
+    Format{"estimator", write_estimator, "", /*takes_several_runs=*/true},
+};
+
+std::string format_names() {
+  std::string names;
+  for (const Format& format : kFormats) names.append(names.empty() ? "" : ", ").append(format.name);
+  return names;
+}
+
+const Format& chosen_format(const Arguments& arguments) {
+  const std::string name = arguments.value("--to").value_or("");
+  const auto* format = std::ranges::find(kFormats, name, &Format::name);
+  if (format == kFormats.end()) {
+    throw Error((name.empty() ? "missing --to FORMAT" : "unknown format '" + name + "'") +
+                "; the formats are " + format_names());
+  }
+  for (const Format& other : kFormats) {
+    if (arguments.has(other.own_option) && other.own_option != format->own_option) {
+      throw Error(std::string(other.own_option) + " goes with --to " + std::string(other.name) +
+                  " only; leave it out");
+    }
+  }
+  if (arguments.operands.size() > 1 && !format->takes_several_runs) {
+    throw Error("--to " + name + " takes one run; export each by itself");
+  }
+  return *format;
+}
+
+}  // namespace
+
+int export_run(Words words) {
+  const std::string formats = format_names();
+  const std::optional<Arguments> arguments = parse_arguments(
+      {"export",
+       "DIR...",
+       "Writes a run in another tool's format. Only estimator takes several runs.",
+       {{"--to", "FORMAT", formats},
+        {"--output", "PATH", "write here instead of to stdout", "-o"},
+        {"--step", "N", "scanner: the scanned step nearest to this one (default: the first)"}},
+       1,
+       SIZE_MAX},
+      words);
+  if (!arguments) return 0;
+  const Format& format = chosen_format(*arguments);
+  Request request{*arguments, {}};
+  for (const std::string& path : arguments->operands) request.runs.push_back(store::find_run(path));
+  format.write(request);
+  return 0;
+}
+
+}  // namespace stepscope::cli

@@ -1,0 +1,131 @@
+#include "cli/launch.hpp"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <fstream>
+
+#include "cli/terminal.hpp"
+#include "export/timing.hpp"
+#include "record/recorder.hpp"
+#include "record/secrets.hpp"
+#include "sitecustomize.hpp"
+#include "store/launch_log.hpp"
+#include "store/layout.hpp"
+#include "store/process_log.hpp"
+
+namespace stepscope::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> values_of(const std::vector<system::Announcement>& all,
+                                   std::string_view kind) {
+  std::vector<std::string> values;
+  for (const system::Announcement& announcement : all) {
+    if (announcement.kind == kind) values.push_back(announcement.value);
+  }
+  return values;
+}
+
+/// Whether a process of the run's last attempt died with no word.
+bool has_silent_death(const fs::path& run) {
+  const std::vector<store::LogFile> logs = store::list_logs(run);
+  return std::ranges::any_of(logs, [&logs](const store::LogFile& log) {
+    return log.attempt == logs.back().attempt && !store::read_process_log(log).end;
+  });
+}
+
+}  // namespace
+
+// The channel lies beside the runs and not in /tmp, so that a command which starts processes on
+// other nodes, as srun does, reaches it over the shared filesystem.
+Launch::Launch(const fs::path& directory, std::vector<std::string> command)
+    : directory_(fs::absolute(directory).lexically_normal()), started_ns_(record::monotonic_ns()) {
+  note_.wall_ns = record::wall_ns();
+  note_.id = store::new_run_id(note_.wall_ns);
+  note_.command = record::redact_arguments(std::move(command));
+  channel_ = directory_ / (std::string(system::kChannelPrefix) + note_.id);
+  if (channel_.string().find(':') != std::string::npos) {
+    throw Error("'" + directory_.string() +
+                "' has a ':', which PYTHONPATH cannot hold; choose another with -o");
+  }
+  std::error_code error;
+  fs::create_directories(channel_, error);
+  if (error || !(std::ofstream(channel_ / "sitecustomize.py") << kSitecustomize << std::flush)) {
+    throw Error("cannot write to '" + directory_.string() + "'" +
+                (error ? ": " + error.message() : "") + "; choose another directory with -o");
+  }
+  const char* before = std::getenv("PYTHONPATH");
+  const std::string rest = before != nullptr && *before != 0 ? ":" + std::string(before) : "";
+  ::setenv("PYTHONPATH", (channel_.string() + rest).c_str(), 1);
+  ::setenv(system::kLaunchVariable, channel_.c_str(), 1);
+}
+
+void Launch::abandon() const {
+  std::error_code ignored;
+  fs::remove_all(channel_, ignored);
+  fs::remove(directory_, ignored);  // Only if it is empty.
+}
+
+std::vector<fs::path> Launch::finish(const system::ChildEnding& ending) {
+  note_.duration_ns = record::monotonic_ns() - started_ns_;
+  note_.exit_code = ending.exit_code;
+  note_.signal = ending.signal;
+  if (ending.signal != 0) note_.signal_name = system::signal_name(ending.signal);
+  const std::vector<system::Announcement> announcements = system::read_announcements(channel_);
+  std::error_code ignored;
+  fs::remove_all(channel_, ignored);
+
+  std::vector<fs::path> runs;
+  for (const std::string& run : values_of(announcements, system::kRunAnnouncement)) {
+    if (!store::list_logs(run).empty()) runs.emplace_back(run);
+  }
+  // The count is the cgroup's, so it takes a death of ours to make the kill ours.
+  note_.oom_killed =
+      memory_.oom_kills() > oom_kills_before_ &&
+      (ending.exit_code == 128 + SIGKILL || std::ranges::any_of(runs, has_silent_death));
+  if (runs.empty()) runs.push_back(record_nothing_trained(announcements));
+  for (const fs::path& run : runs) add_to(run, &run == &runs.back());
+
+  for (const std::string& path : values_of(announcements, system::kTimingLogAnnouncement)) {
+    try {
+      present::append_launch_timing(note_, path);
+    } catch (const Error& error) {
+      print_error(error.what());
+    }
+  }
+  return runs;
+}
+
+void Launch::add_to(const fs::path& run, bool is_last) const {
+  store::LaunchNote note = note_;
+  // The command's end is no news about a run that was over before the next one began.
+  if (is_last || has_silent_death(run)) note.last_attempt = store::list_logs(run).back().attempt;
+  if (!store::write_launch(run, note))
+    print_error("cannot add the launch's record to " + run.string());
+
+  // A script that chose its own directory keeps it. A link makes the run one of ours too.
+  std::error_code ignored;
+  const fs::path link = directory_ / run.filename();
+  if (!fs::exists(link, ignored))
+    fs::create_directory_symlink(fs::relative(run, directory_, ignored), link, ignored);
+}
+
+fs::path Launch::record_nothing_trained(
+    const std::vector<system::Announcement>& announcements) const {
+  // Notes grow more exact as a process gets further.
+  const std::vector<std::string> notes = values_of(announcements, system::kNoteAnnouncement);
+  const std::string why =
+      !notes.empty()
+          ? notes.back()
+          : "no Python process below the command imported torch with stepscope's "
+            "start-up hook in place; python -I, -E and -S skip it, and so does a command "
+            "that resets PYTHONPATH";
+  record::Recorder recorder(directory_, {.run_id = note_.id});
+  recorder.journal().write_gap("steps", "nothing trained: " + why);
+  recorder.close(Status::finished, {});
+  return recorder.directory();
+}
+
+}  // namespace stepscope::cli

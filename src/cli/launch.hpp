@@ -1,0 +1,40 @@
+// One `stepscope run`: prepares the environment of its command, and records what became of it.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/notes.hpp"
+#include "system/child.hpp"
+#include "system/launch_channel.hpp"
+#include "system/memory_limit.hpp"
+
+namespace stepscope::cli {
+
+class Launch {
+ public:
+  /// Throws Error if `directory` cannot be written.
+  Launch(const std::filesystem::path& directory, std::vector<std::string> command);
+
+  /// Adds the launch's record to each run that the command recorded, and returns those runs. If it
+  /// recorded none, makes one that says why.
+  std::vector<std::filesystem::path> finish(const system::ChildEnding& ending);
+  /// For a command that never started.
+  void abandon() const;
+
+ private:
+  [[nodiscard]] std::filesystem::path record_nothing_trained(
+      const std::vector<system::Announcement>& announcements) const;
+  void add_to(const std::filesystem::path& run, bool is_last) const;
+
+  std::filesystem::path directory_;
+  std::filesystem::path channel_;
+  store::LaunchNote note_;
+  std::int64_t started_ns_;
+  system::MemoryLimit memory_;
+  std::optional<std::int64_t> oom_kills_before_ = memory_.oom_kills();
+};
+
+}  // namespace stepscope::cli

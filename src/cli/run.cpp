@@ -1,0 +1,86 @@
+// `stepscope run`: starts a command so that every Python process below it attaches by itself.
+#include <cstdio>
+#include <cstdlib>
+
+#include "analyze/summary.hpp"
+#include "cli/commands.hpp"
+#include "cli/launch.hpp"
+#include "cli/terminal.hpp"
+#include "export/summary_text.hpp"
+#include "store/layout.hpp"
+#include "system/child.hpp"
+
+namespace stepscope::cli {
+namespace {
+
+bool is_switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && std::string_view("1tTyY").find(*value) != std::string_view::npos &&
+         *value != 0;
+}
+
+/// Our options end at "--" or at the first word that is not one: the rest is the command's.
+std::vector<std::string> with_separator(Words words) {
+  std::vector<std::string> result(words.begin(), words.end());
+  auto word = result.begin();
+  while (word != result.end() && word->starts_with('-') && *word != "--") {
+    const bool has_value = *word == "-o" || *word == "--output" || *word == "--tracker";
+    word += has_value && word + 1 != result.end() ? 2 : 1;
+  }
+  if (word != result.end() && *word != "--") result.insert(word, "--");
+  return result;
+}
+
+void report(const std::filesystem::path& run, bool quiet) {
+  const analyze::Summary summary = analyze::summarize(run);
+  if (!quiet && (summary.steps.count > 0 || summary.model)) {
+    std::fputs(present::brief_text(summary, run).c_str(), stderr);
+  }
+  for (const store::GapNote& gap : summary.gaps) {
+    if (gap.what == "steps" || gap.what == "time.phases_s.forward") print_error(gap.why);
+  }
+  const std::string& reason = summary.attempts.back().reason;
+  if (summary.status == Status::killed && !reason.empty()) print_error(reason);
+}
+
+}  // namespace
+
+int run(Words words) {
+  const std::optional<Arguments> arguments = parse_arguments(
+      {"run",
+       "-- COMMAND...",
+       "Runs a command, such as python, torchrun, accelerate launch or tune run, and measures "
+       "every\n"
+       "Python process below it that trains. It exits as the command does.",
+       {{"--output", "DIR", "record here (default: _stepscope)", "-o"},
+        {"--tracker", "NAME", "also send the run to this tracker; may be repeated"}},
+       1,
+       SIZE_MAX},
+      with_separator(words));
+  if (!arguments) return 0;
+  if (is_switched_on("STEPSCOPE_DISABLED"))
+    system::end_like(system::run_child(arguments->operands));
+
+  const bool quiet = is_switched_on("STEPSCOPE_QUIET");
+  ::setenv("STEPSCOPE_QUIET", "1", 1);
+  if (const std::string trackers = arguments->joined("--tracker"); !trackers.empty()) {
+    ::setenv("STEPSCOPE_TRACKERS", trackers.c_str(), 1);
+  }
+  Launch launch(arguments->value("--output").value_or(std::string(store::kFrameworkFolder)),
+                arguments->operands);
+  const system::ChildEnding ending = system::run_child(arguments->operands);
+  // From here on, nothing of ours may change the command's exit.
+  try {
+    if (ending.spawn_error != 0) {
+      launch.abandon();
+      throw Error("cannot run '" + arguments->operands[0] + "': " +
+                  store::describe_errno(ending.spawn_error) + "; check the command after --");
+    }
+    for (const std::filesystem::path& run : launch.finish(ending)) report(run, quiet);
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  system::end_like(ending);
+}
+
+}  // namespace stepscope::cli

@@ -1,0 +1,15 @@
+// A row for each step of each rank and attempt. docs/export.md lists the columns.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <string_view>
+
+namespace stepscope::present {
+
+using TextSink = std::function<void(std::string_view)>;
+
+void write_steps_csv(const std::filesystem::path& run, const TextSink& write);
+void write_steps_jsonl(const std::filesystem::path& run, const TextSink& write);
+
+}  // namespace stepscope::present

@@ -1,0 +1,55 @@
+// Decides which steps are scanned, and writes their marks.
+//
+// A step that is asked for but never runs is replaced by the nearest that does: the first, if it
+// lies before a resume point, and the last, if training ends sooner. So until the last step asked
+// for, the marks of the latest two steps are kept in memory.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "record/journal.hpp"
+
+namespace stepscope::record {
+
+class ScanMarks {
+ public:
+  ScanMarks(Journal& journal, std::vector<std::int64_t> steps, std::int64_t first_step)
+      : journal_(journal), steps_(std::move(steps)) {
+    for (std::int64_t& step : steps_) step = std::max(step, first_step);
+    std::ranges::sort(steps_);
+  }
+
+  [[nodiscard]] bool is_scanned(std::int64_t step) const {
+    return std::ranges::binary_search(steps_, step);
+  }
+
+  void add(const store::Mark& mark) {
+    if (steps_.empty() || mark.step > steps_.back()) return;
+    if (is_scanned(mark.step)) {
+      journal_.write(mark);
+      return;
+    }
+    if (!kept_.empty() && kept_.front().step < mark.step - 1) {
+      std::erase_if(kept_, [&mark](const store::Mark& old) { return old.step < mark.step - 1; });
+    }
+    if (kept_.size() < kMaxKept) kept_.push_back(mark);
+  }
+
+  void finish(std::int64_t last_step) {
+    if (steps_.empty() || last_step >= steps_.back()) return;
+    for (const store::Mark& mark : kept_) {
+      if (mark.step == last_step) journal_.write(mark);
+    }
+  }
+
+ private:
+  static constexpr std::size_t kMaxKept = 16'384;
+
+  Journal& journal_;
+  std::vector<std::int64_t> steps_;
+  std::vector<store::Mark> kept_;
+};
+
+}  // namespace stepscope::record

@@ -1,0 +1,25 @@
+// Runs a command as if its supervisor were not there.
+#pragma once
+
+#include <span>
+#include <string>
+
+namespace stepscope::system {
+
+struct ChildEnding {
+  int exit_code = 0;
+  int signal = 0;       ///< The signal that ended it, or 0.
+  int spawn_error = 0;  ///< The errno value, if it never started.
+};
+
+/// The command keeps this process's terminal, process group, descriptors and signal dispositions.
+/// Signals that are sent to this process go on to it, and stay blocked here afterwards.
+ChildEnding run_child(std::span<const std::string> command);
+
+/// Ends this process as the child ended: by the same signal, or with the same code.
+[[noreturn]] void end_like(const ChildEnding& ending);
+
+/// Such as "SIGKILL".
+std::string signal_name(int signal);
+
+}  // namespace stepscope::system

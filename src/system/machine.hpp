@@ -1,0 +1,17 @@
+// Facts that help to repeat a run: the hardware, and the commit that was checked out.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace stepscope::system {
+
+std::optional<std::string> cpu_model();
+/// The cores that this process may run on.
+int usable_cores();
+
+/// The commit at HEAD of the git work tree that holds `directory`. It starts no process.
+std::optional<std::string> git_commit(std::filesystem::path directory);
+
+}  // namespace stepscope::system
