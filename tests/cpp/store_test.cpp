@@ -102,6 +102,7 @@ TEST_F(Store, UnknownRecordsFieldsAndFiguresArePassedOver) {
   store::append_varint(body, 1U << 1 | 1U << 30);
   store::append_int(body, 50);
   store::append_int(body, 60);
+  store::append_int(body, 50);
   body += "a later field";
   store::frame(body, 0, store::RecordType::step);
   std::string bytes = store::preamble();
@@ -115,16 +116,16 @@ TEST_F(Store, UnknownRecordsFieldsAndFiguresArePassedOver) {
 
 TEST_F(Store, TheRingContinuesTheLogFromWhereverItWasCut) {
   fs::create_directories(path.parent_path());
-  store::Ring ring(store::ring_path_of(path), 32);
+  store::Ring ring(store::ring_path_of(path), 64);
   ASSERT_TRUE(ring.is_mapped());
-  for (int number = 1; number <= 6; ++number) {  // Eight bytes each, so it wraps.
+  for (int number = 1; number <= 8; ++number) {  // Nine bytes each, so it wraps.
     ring.put(ring.header().head, step_record(number));
     ring.header().head += step_record(number).size();
   }
   const std::string whole = log_of({{1, 2}, {3, 4, 5}});
   for (std::size_t size = log_of({{1, 2}}).size(); size <= whole.size(); ++size) {
     const store::ProcessLog log = read(whole.substr(0, size));
-    EXPECT_EQ(numbers_in(log), (std::vector{1, 2, 3, 4, 5, 6})) << size;
+    EXPECT_EQ(numbers_in(log), (std::vector{1, 2, 3, 4, 5, 6, 7, 8})) << size;
     EXPECT_FALSE(log.damage.torn_tail);
   }
 }

@@ -61,6 +61,17 @@ TEST_F(Cgroups, AContainerThatSeesItsGroupAtTheTop) {
 
 TEST_F(Cgroups, NoLimitMeansTheMachine) { expect_gib(112, 512); }
 
+TEST_F(Cgroups, OomKillsAreTheOwnGroupsOrElseTheMachines) {
+  write_file(directory / "proc/vmstat", "oom_kill 9\n");
+  join("4:memory:/job\n");
+  EXPECT_EQ(system::MemoryLimit(directory).oom_kills(), 9);
+  write_file(directory / "sys/fs/cgroup/memory/job/memory.oom_control", "oom_kill_disable 0\noom_kill 2\n");
+  EXPECT_EQ(system::MemoryLimit(directory).oom_kills(), 2);
+  join("0::/job\n");
+  write_file(directory / "sys/fs/cgroup/job/memory.events", "oom 4\noom_kill 3\n");
+  EXPECT_EQ(system::MemoryLimit(directory).oom_kills(), 3);
+}
+
 TEST(Process, IsToldFromALaterOneWithItsPid) {
   system::ProcessIdentity self = system::this_process();
   EXPECT_EQ(system::is_alive(self), true);

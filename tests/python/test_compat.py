@@ -3,10 +3,10 @@
 import inspect
 import re
 
-import tiny
 import torch
 import transformers
 
+import tiny
 from stepscope._torch import compat, models
 from stepscope.hf import _compat
 

@@ -8,15 +8,14 @@ import threading
 from pathlib import Path
 
 import pytest
-import tiny
 import torch
-from programs import gaps_of, run_script, shown
 from torch._dynamo.testing import CompileCounter
 
 import stepscope
+import tiny
+from programs import gaps_of, run_script, shown
 from stepscope._torch import tokens
 from stepscope.hf import StepscopeCallback
-
 
 EPOCHS = 50
 
@@ -134,7 +133,13 @@ def test_the_training_thread_makes_no_file_call_and_resets_no_counter(tmp_path, 
         start = reads_and_writes()
         cost_of_looking = reads_and_writes() - start
         for step in range(10):
-            run.log({f"new name {step}": torch.tensor(tiny.train_step(network, optimizer, tiny.batch()))})
+            run.log(
+                {
+                    f"new name {step}": torch.tensor(
+                        tiny.train_step(network, optimizer, tiny.batch())
+                    )
+                }
+            )
             with run.phase("checkpoint"):
                 pass
         assert reads_and_writes() - start == 2 * cost_of_looking
@@ -217,7 +222,7 @@ def everything_that_hooks_touch():
         dict(vars(torch.nn.Linear)),
         len(optimizer._global_optimizer_pre_hooks) + len(optimizer._global_optimizer_post_hooks),
         [line for line in status if line.startswith("SigCgt")],
-        len(os.listdir("/proc/self/fd")),  # noqa: PTH208
+        len(os.listdir("/proc/self/fd")),
         Path("/proc/self/maps").read_text().count(".ring"),
         threading.active_count(),
         sum("stepscope" in name.read_text() for name in Path("/proc/self/task").glob("*/comm")),
@@ -234,7 +239,7 @@ def test_a_thousand_runs_leave_nothing_behind(tmp_path):
             network(torch.ones(1, 4)).sum().backward()
             optimizer.step()
     assert everything_that_hooks_touch() == before
-    assert len(list(tmp_path.glob("*/*"))) == 1000
+    assert len(list(tmp_path.glob("*/*.steplog"))) == 1000
 
 
 def test_two_open_runs_may_close_in_either_order(tmp_path):

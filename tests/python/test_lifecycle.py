@@ -7,12 +7,12 @@ import struct
 import time
 
 import pytest
-import tiny
 import torch
 import transformers
-from programs import cli, run_script, shown, start_script
 
 import stepscope
+import tiny
+from programs import cli, run_script, shown, start_script
 from stepscope.hf import StepscopeCallback
 
 
@@ -32,8 +32,12 @@ def spans(summary):
         ("signal.raise_signal(signal.SIGKILL)", "killed", -signal.SIGKILL),
     ],
 )
-def test_the_status_is_true_and_the_exit_code_is_the_programs(tmp_path, opening, ending, status, code):
-    prelude = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); d = sys.argv[1]"
+def test_the_status_is_true_and_the_exit_code_is_the_programs(
+    tmp_path, opening, ending, status, code
+):
+    prelude = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); d = sys.argv[1]"
+    )
     result = run_script(f"{prelude}\n{opening}\n  {ending}", tmp_path)
     assert (shown(tmp_path)["status"], result.returncode) == (status, code)
 
@@ -112,7 +116,11 @@ def test_a_killed_run_is_placed_and_then_resumed(tmp_path):
     run_script(source, tmp_path, 100)
     summary = shown(tmp_path)
     assert spans(summary) == [("killed", 1, 120), ("finished", 101, 150)]
-    assert (summary["status"], summary["steps"]["count"], summary["steps"]["redone"]) == ("finished", 170, 20)
+    assert (summary["status"], summary["steps"]["count"], summary["steps"]["redone"]) == (
+        "finished",
+        170,
+        20,
+    )
     assert sum(summary["time"]["phases_s"].values()) == pytest.approx(summary["time"]["wall_s"])
     assert list(stepscope.load(tmp_path).series("loss")[0]) == [*range(1, 121), *range(101, 151)]
 
@@ -131,7 +139,9 @@ def test_eight_writers_share_a_directory(tmp_path):
     """
     writers = [start_script(source, tmp_path, number) for number in range(8)]
     assert [writer.communicate() and writer.returncode for writer in writers] == [-9] + [0] * 7
-    runs = {run.summary()["config"]["writer"]: run for run in map(stepscope.load, tmp_path.iterdir())}
+    runs = {
+        run.summary()["config"]["writer"]: run for run in map(stepscope.load, tmp_path.iterdir())
+    }
     assert all(len(runs[number].series("loss")[0]) == 5000 for number in (0, *range(2, 8)))
 
 

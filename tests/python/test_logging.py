@@ -7,17 +7,19 @@ from pathlib import Path
 import numpy as np
 import omegaconf
 import pytest
-import tiny
 import torch
-from programs import gaps_of, run_script, shown
 
 import stepscope
+import tiny
+from programs import gaps_of, run_script, shown
 from stepscope.hf import StepscopeCallback
 
 
 def logged(directory):
     recorded = stepscope.load(directory)
-    return {name: list(zip(*recorded.series(name), strict=True)) for name in recorded.series_names()}
+    return {
+        name: list(zip(*recorded.series(name), strict=True)) for name in recorded.series_names()
+    }
 
 
 def test_every_kind_of_scalar_at_the_last_completed_step(tmp_path):
@@ -26,7 +28,9 @@ def test_every_kind_of_scalar_at_the_last_completed_step(tmp_path):
         with run.step():
             run.log({"numpy": np.float32(0.5), "array": np.array([3]), "none": None})
         run.log({"torch": torch.tensor(1.5, requires_grad=True), "nested": {"a": 1, 2: 3}})
-        run.log({"float": torch.tensor([2], dtype=torch.bfloat16), "huge": 10**400}, step=np.int64(9))
+        run.log(
+            {"float": torch.tensor([2], dtype=torch.bfloat16), "huge": 10**400}, step=np.int64(9)
+        )
         run.log({})
     run.log({"closed": 1})
     assert logged(tmp_path) == {
@@ -92,7 +96,9 @@ class Settings:
     [
         Settings(),
         argparse.Namespace(**vars(Settings())),
-        omegaconf.OmegaConf.create({"rate": 0.1, "mode": "fast", "data": "${oc.select:x,'données'}"}),
+        omegaconf.OmegaConf.create(
+            {"rate": 0.1, "mode": "fast", "data": "${oc.select:x,'données'}"}
+        ),
         {"rate": np.float64(0.1), "mode": Mode.FAST, "data": "données"},
     ],
 )
@@ -126,8 +132,18 @@ def test_no_secret_reaches_the_disk(tmp_path):
     run_script(source, tmp_path, "--hub_token", secret, f"--api-key={secret}", "--lr", "3e-4")
     assert not any(secret.encode() in path.read_bytes() for path in tmp_path.glob("*/*"))
     summary = shown(tmp_path)
-    assert summary["config"]["hub"] == {"hub_token": "[redacted]", "max_tokens": 5, "eos_token": "</s>"}
-    assert summary["command"][-5:] == ["--hub_token", "[redacted]", "--api-key=[redacted]", "--lr", "3e-4"]
+    assert summary["config"]["hub"] == {
+        "hub_token": "[redacted]",
+        "max_tokens": 5,
+        "eos_token": "</s>",
+    }
+    assert summary["command"][-5:] == [
+        "--hub_token",
+        "[redacted]",
+        "--api-key=[redacted]",
+        "--lr",
+        "3e-4",
+    ]
     assert summary["attempts"][0]["reason"].endswith("?token=[redacted] refused")
 
 

@@ -2,12 +2,12 @@ import contextlib
 import gc
 
 import pytest
-import tiny
 import torch
 import transformers
-from programs import gaps_of
 
 import stepscope
+import tiny
+from programs import gaps_of
 from stepscope._torch import memory
 from stepscope.hf import StepscopeCallback
 
@@ -58,7 +58,9 @@ class Training:
                 with torch.autocast("cpu", enabled=self.mode == "autocast"):
                     loss = self.network(**tiny.batch(self.architecture)).loss
                 loss.backward()
-            self.gradient_bytes = storage_bytes(p.grad for p in self.trainable if p.grad is not None)
+            self.gradient_bytes = storage_bytes(
+                p.grad for p in self.trainable if p.grad is not None
+            )
             self.optimizer.step()
             self.optimizer.zero_grad()
 
@@ -99,7 +101,11 @@ def test_the_peak_is_the_profilers_and_the_known_categories_are_exact(tmp_path, 
 
 def test_a_trainers_peak_is_the_profilers(tmp_path):
     def make(callbacks):
-        options = {"max_steps": 3, "gradient_accumulation_steps": 2, "per_device_train_batch_size": 4}
+        options = {
+            "max_steps": 3,
+            "gradient_accumulation_steps": 2,
+            "per_device_train_batch_size": 4,
+        }
         return tiny.trainer(tmp_path, callbacks, **options)
 
     reference = make([])
@@ -136,8 +142,14 @@ def train_linear(directory, network, optimizer, steps=2, **options):
 @pytest.mark.parametrize(("kind", "state"), [(torch.optim.AdamW, 8_000_004), (torch.optim.SGD, 0)])
 def test_one_weight(tmp_path, kind, state, scan_step):
     network = torch.nn.Linear(1000, 1000, bias=False)
-    most = train_linear(tmp_path, network, kind(network.parameters()), scan_step=scan_step)["max_bytes"]
-    assert (most["parameters"], most["gradients"], most["optimizer"]) == (4_000_000, 4_000_000, state)
+    most = train_linear(tmp_path, network, kind(network.parameters()), scan_step=scan_step)[
+        "max_bytes"
+    ]
+    assert (most["parameters"], most["gradients"], most["optimizer"]) == (
+        4_000_000,
+        4_000_000,
+        state,
+    )
 
 
 def test_state_and_gradients_from_before_the_run_are_counted(tmp_path):
@@ -190,7 +202,9 @@ def test_recomputed_tensors_are_activations_and_the_largest_are_listed(tmp_path,
                 return torch.nn.functional.linear(x, self.weight) * wide[:1]
 
             self.recomputing = False
-            return torch.utils.checkpoint.checkpoint(block, x.requires_grad_(), use_reentrant=reentrant)
+            return torch.utils.checkpoint.checkpoint(
+                block, x.requires_grad_(), use_reentrant=reentrant
+            )
 
     network = Wide(1000, 2)
     measured = train_linear(tmp_path, network, torch.optim.SGD(network.parameters()))
@@ -274,7 +288,10 @@ def test_the_model_and_optimizer_are_not_kept_alive(tmp_path):
             optimizer.step()
             del network, optimizer
     summary = stepscope.load(tmp_path).summary()
-    assert (summary["steps"]["count"], summary["memory"]["max_bytes"]["parameters"]) == (3, 4_000_000)
+    assert (summary["steps"]["count"], summary["memory"]["max_bytes"]["parameters"]) == (
+        3,
+        4_000_000,
+    )
 
 
 def test_an_unwatched_run_has_null_memory_and_says_why(tmp_path):

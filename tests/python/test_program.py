@@ -6,10 +6,10 @@ import pty
 import subprocess
 
 import pytest
-import tiny
-from programs import PROGRAM, ROOT, cli, run_script, shown
 
 import stepscope
+import tiny
+from programs import PROGRAM, ROOT, cli, run_script, shown
 from stepscope.hf import StepscopeCallback
 
 
@@ -76,7 +76,11 @@ def test_an_unreadable_run_gets_one_line(run_directory, make, cause, remedy):
     with pytest.raises(ValueError, match=f"{cause}.*; {remedy}") as caught:
         stepscope.load(path)
     result = cli("show", path)
-    assert (result.returncode, result.stdout, result.stderr) == (2, "", f"stepscope: {caught.value}\n")
+    assert (result.returncode, result.stdout, result.stderr) == (
+        2,
+        "",
+        f"stepscope: {caught.value}\n",
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,7 +127,9 @@ def test_a_wrong_option_raises_at_set_up(tmp_path, options, message):
 def test_other_wrong_arguments(run_directory, monkeypatch):
     for message, call in {
         "is a file; name a directory": lambda: stepscope.start(ROOT / "README.md" / "a"),
-        "resume_from_step cannot be -1": lambda: stepscope.start(run_directory, resume_from_step=-1),
+        "resume_from_step cannot be -1": lambda: stepscope.start(
+            run_directory, resume_from_step=-1
+        ),
         "at most 64 levels": lambda: stepscope.start(run_directory, config=nested(500)),
         "over 4 MiB": lambda: stepscope.start(run_directory, config={"a": "x" * 2**22}),
         "no series 'los'; choose from loss": lambda: stepscope.load(run_directory).series("los"),

@@ -2,12 +2,12 @@ import threading
 import time
 
 import pytest
-import tiny
 import torch
 import transformers
-from programs import gaps_of, run_script, shown
 
 import stepscope
+import tiny
+from programs import gaps_of, run_script, shown
 from stepscope.hf import StepscopeCallback
 
 
@@ -131,7 +131,10 @@ def test_rates_in_steps_and_end_to_end(tmp_path, clock):
             with run.phase(name):
                 clock.sleep(5)
     summary = stepscope.load(tmp_path).summary()
-    assert (summary["tokens"]["per_second"], summary["tokens"]["end_to_end_per_second"]) == (100, 50)
+    assert (summary["tokens"]["per_second"], summary["tokens"]["end_to_end_per_second"]) == (
+        100,
+        50,
+    )
     assert (summary["time"]["wall_s"], summary["steps"]["median_s"]) == (20, 1)
     assert phases(tmp_path) == {"other": 10, "checkpoint": 5, "evaluation": 5}
 

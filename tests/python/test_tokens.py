@@ -2,12 +2,12 @@ import copy
 
 import peft
 import pytest
-import tiny
 import torch
 import transformers
-from programs import gaps_of
 
 import stepscope
+import tiny
+from programs import gaps_of
 from stepscope._torch import transfer
 from stepscope.hf import StepscopeCallback
 
@@ -155,7 +155,9 @@ def test_accumulation_and_a_partial_window(tmp_path, clock):
     network.register_forward_hook(lambda _, __, out: clock.sleep(out.logits.shape[1] / 100))
     data = [tiny.examples(1, length)[0] for length in (10, 20, 30, 40, 50)]
     options = {"gradient_accumulation_steps": 4, "per_device_train_batch_size": 1}
-    tiny.trainer(tmp_path, [StepscopeCallback()], network, data, num_train_epochs=1, **options).train()
+    tiny.trainer(
+        tmp_path, [StepscopeCallback()], network, data, num_train_epochs=1, **options
+    ).train()
     summary = stepscope.load(tmp_path).summary()
     assert (summary["steps"]["count"], summary["tokens"]["real"]) == (2, 150)
     assert summary["tokens"]["per_second"] == pytest.approx(100)
