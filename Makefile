@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BUILD := build/dev
+PINNED := build/pinned
 JOBS ?= $(shell nproc)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
@@ -9,7 +10,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALL = pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp')
 
-.PHONY: demo test lint format bench develop clean
+.PHONY: demo test test-integrations test-pinned lint format bench develop clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -23,6 +24,16 @@ test: develop
 # The slower suites: test-NAME runs tests/NAME, with the dependency group of that name.
 test-%: develop $(VENV)/.has-%
 	pytest --quiet tests/$* $(ARGS)
+
+# Frameworks whose pins conflict with ours run on conda-forge's small CPU build of an older torch.
+# The Trainer's tests run there again, on transformers 4.55.
+test-integrations: develop $(VENV)/.has-integrations test-pinned
+	pytest --quiet tests/integrations $(ARGS)
+
+test-pinned: $(PINNED)/.has-packages
+	$(PINNED)/bin/pip install --quiet --no-deps . -Cbuild-dir=build/pinned-build
+	$(PINNED)/bin/pytest --quiet tests/pinned tests/integrations/test_trl.py \
+	  $(addprefix tests/python/test_,compat.py lifecycle.py memory.py scanner.py time.py tokens.py)
 
 lint: $(VENV)/.has-lint develop
 	clang-format --dry-run --Werror $(SOURCES)
@@ -54,4 +65,11 @@ $(VENV)/bin/pip:
 
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --constraint constraints.txt --group $*
+	touch $@
+
+$(PINNED)/.has-packages: tests/pinned/requirements.txt
+	@command -v micromamba >/dev/null || { echo "this target needs micromamba on the PATH"; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(PINNED)) --channel conda-forge \
+	  python=3.11 pip pytorch-cpu=2.8 'torchvision=0.23=cpu*' 'numpy<2.2'
+	$(PINNED)/bin/pip install --quiet --requirement $<
 	touch $@

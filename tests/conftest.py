@@ -4,6 +4,8 @@ import os
 os.environ["_STEPSCOPE_STRICT"] = "1"
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["DO_NOT_TRACK"] = "1"
+os.environ["HF_DATASETS_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 for name in [name for name in os.environ if name.startswith("STEPSCOPE_")]:
     del os.environ[name]

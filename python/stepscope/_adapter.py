@@ -29,7 +29,7 @@ class Adapter:
 
     @property
     def run(self) -> Run:
-        """The current or last run, for your own `log` and `phase`. Before training it is a no-op."""
+        """The current or last run, for your own `log` and `phase`. A no-op before training."""
         return self._run or Run()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -81,7 +81,7 @@ def plain_config(config: Any) -> dict[str, Any]:
         plain = _plain({k: v for k, v in vars(config).items() if not k.startswith("_")}, ())
     if not isinstance(plain, dict):
         raise ValueError(
-            f"config cannot be a {type(config).__name__}; give a mapping, a dataclass or a namespace"
+            f"config cannot be a {type(config).__name__}; give a mapping, dataclass or namespace"
         )
     return plain
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -31,8 +32,8 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
     module logs. `config` is kept beside its hyperparameters. The options are `stepscope.start`'s.
     """
 
-    _logged: dict[str, Any]
-    _validating = False
+    _logged: dict[str, tuple[int, Any]]
+    _validating = _automatic = False
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         run = self._start(
@@ -48,12 +49,26 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
     def _attach(self, run: RecordingRun, trainer: Any, module: Any) -> None:
         if run.watcher is not None:
             run.watcher.use_explicit_steps()
+        self._automatic = module.automatic_optimization
         for optimizer in trainer.optimizers or [None]:
             run.watch(module, optimizer)
         # A module need not call itself, and under automatic optimization it runs inside the
         # optimizer's step. The strategy is what calls it.
-        run.patches.wrap(trainer.strategy, "training_step", run.in_phase("forward"))
+        run.patches.wrap(
+            trainer.strategy, "training_step", functools.partial(self._as_forward, run)
+        )
         run.patches.wrap(trainer, "save_checkpoint", run.in_phase("checkpoint"))
+
+    def _as_forward(self, run: RecordingRun, original: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with run.phase("forward"):
+                loss = original(*args, **kwargs)
+            if self._automatic:  # Lightning scales and copies the loss before its backward pass.
+                run.recorder.forward_begin(True, False)
+                run.recorder.forward_end()
+            return loss
+
+        return wrapper
 
     def on_train_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
@@ -93,9 +108,14 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
 
     @guarded("log")
     def _log_new_metrics(self, trainer: Any) -> None:
-        """Lightning keeps each name's last value, and makes a new tensor when that changes."""
+        """Lightning keeps each name's last value, in a new tensor if it may have changed."""
         if self._run is None or not self._run.recorder.active:
             return
-        current = trainer._logger_connector._callback_metrics
-        self._run.log({name: v for name, v in current.items() if self._logged.get(name) is not v})
-        self._logged = dict(current)
+        step, new = self._run.recorder.last_step, {}
+        for name, value in trainer._logger_connector._callback_metrics.items():
+            logged_at, logged_value = self._logged.get(name, (None, None))
+            if value is not logged_value:
+                self._logged[name] = step, value
+                if step != logged_at:
+                    new[name] = value
+        self._run.log(new)

@@ -7,12 +7,12 @@ import os
 import subprocess
 
 import pytest
-import tiny
 import torch
 import yaml
-from programs import cli, shown, strict_json
 
 import stepscope
+import tiny
+from programs import cli, shown, strict_json
 from stepscope.hf import StepscopeCallback
 
 
@@ -58,13 +58,10 @@ def test_the_estimator_gets_a_row_for_each_run(tmp_path):
     header, first, second = csv.reader(
         io.StringIO(exported(tmp_path / "a", "estimator", tmp_path / "b"))
     )
-    assert (
-        header
-        == (
-            "model_arch model_hidden_size model_intermediate_size model_num_attn_heads "
-            "model_num_hidden_layers model_num_key_value_heads method gpu_model number_gpus batch_size "
-            "seq_len tokens_per_second memory memory_act"
-        ).split()
+    assert ",".join(header) == (
+        "model_arch,model_hidden_size,model_intermediate_size,model_num_attn_heads,"
+        "model_num_hidden_layers,model_num_key_value_heads,method,gpu_model,number_gpus,"
+        "batch_size,seq_len,tokens_per_second,memory,memory_act"
     )
     assert first[:11] == ["LlamaForCausalLM", "32", "64", "2", "2", "1", "full", "", "1", "2", "16"]
     assert second[:7] == ["GPT2LMHeadModel", "32", "", "2", "2", "2", "lora"]

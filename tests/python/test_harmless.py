@@ -170,6 +170,7 @@ def test_a_full_disk_costs_one_warning_and_nothing_else(tmp_path):
     assert steps == list(range(len(steps)))
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_forked_loader_workers_record_nothing(tmp_path):
     network = torch.nn.Linear(4, 1)
     optimizer = torch.optim.SGD(network.parameters())
@@ -181,7 +182,7 @@ def test_forked_loader_workers_record_nothing(tmp_path):
         run.close()
 
     data = torch.utils.data.DataLoader(torch.ones(4, 4), num_workers=4, worker_init_fn=misbehave)
-    with stepscope.start(tmp_path) as run, pytest.warns(UserWarning, match="worker processes"):
+    with stepscope.start(tmp_path) as run:
         run.watch(network, optimizer)
         for _ in range(EPOCHS):
             for rows in data:

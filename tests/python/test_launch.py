@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from programs import PROGRAM, cli, gaps_of, shown
 
 PLAIN_LOOP = """
@@ -118,7 +119,10 @@ def test_the_ranks_of_torchrun_are_one_run_with_one_timing_record_each(tmp_path)
 
 def test_a_death_by_signal_is_recorded_and_passed_on(tmp_path):
     source = """
-        student.head.register_forward_hook(lambda *_: len(optimizer.state) and os.kill(os.getpid(), 9) or None)
+        @student.head.register_forward_hook
+        def die_in_step_2(*_):
+            if optimizer.state:
+                os.kill(os.getpid(), 9)
         train()
     """
     result = launch(tmp_path, sys.executable, script(tmp_path, PLAIN_LOOP, source))

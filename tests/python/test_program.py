@@ -152,7 +152,8 @@ def test_recording_and_reading_import_no_torch(tmp_path):
         with stepscope.start(sys.argv[1]) as run, run.step():
             run.log({"a": {"b": 1}})
             run.count_tokens(real=3)
-        print(stepscope.load(sys.argv[1]).summary()["tokens"]["real"], {"torch", "numpy"} & set(sys.modules))
+        summary = stepscope.load(sys.argv[1]).summary()
+        print(summary["tokens"]["real"], {"torch", "numpy"} & set(sys.modules))
     """
     assert run_script(source, tmp_path).stdout == "3 set()\n"
 

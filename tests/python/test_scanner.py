@@ -2,10 +2,10 @@ import ast
 import json
 
 import pytest
-import tiny
 import transformers
-from programs import cli, shown
 
+import tiny
+from programs import cli, shown
 from stepscope.hf import Scanner, StepscopeCallback
 
 MOMENTS = [f"{phase}_{end}" for phase in ("fwd", "bwd", "opt") for end in ("begin", "end")]

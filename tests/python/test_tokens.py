@@ -74,6 +74,15 @@ def test_a_padding_free_batch_counts_its_documents(tmp_path, boundaries):
     assert counts(tiny.summary_of(tmp_path, tiny.model(), [inputs])) == (3, 11, 11, 8)
 
 
+def test_packed_rows_that_are_padded_without_a_mask(tmp_path):
+    ids = torch.tensor([[5, 6, 2, 7, 8, 2], [5, 6, 7, 2, 2, 2]])  # Padded with the end-of-text id.
+    positions = torch.tensor([[0, 1, 2, 0, 1, 2], [0, 1, 2, 3, 0, 1]])
+    labels = ids.masked_fill(positions == 0, -100)
+    labels[1, 4:] = -100
+    inputs = {"input_ids": ids, "position_ids": positions, "labels": labels}
+    assert counts(tiny.summary_of(tmp_path, tiny.model(pad_token_id=2), [inputs])) == (3, 12, 10, 7)
+
+
 def prompt_tuned():
     config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
     return peft.get_peft_model(tiny.model(), config)

@@ -1,4 +1,4 @@
-"""Attaches to whatever trains in a process below `stepscope run`. It is loaded right after torch."""
+"""Attaches to whatever trains in a process below `stepscope run`. It is loaded after torch."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
 def _tell_supervisor(note: str) -> None:
-    """The supervisor prints these if nothing trained. src/system/launch_channel.hpp has the form."""
+    """The last note is shown if nothing trained. src/system/launch_channel.hpp has the form."""
     try:
         with open(os.path.join(_HERE, "announcements"), "ab") as file:
             file.write(b"note\t" + os.fsencode(note) + b"\0")

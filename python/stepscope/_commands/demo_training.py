@@ -51,7 +51,7 @@ def _pretrained_with_lora(name: str) -> tuple[Any, Callable[[str], list[int]]]:
     except (OSError, ValueError) as error:
         cause = str(error).splitlines()[0].rstrip(".")
         raise ValueError(
-            f"cannot load {name!r}: {cause}; give a causal model's name on the Hub, or its directory"
+            f"cannot load {name!r}: {cause}; give a causal model's Hub name or directory"
         ) from error
     transposed = any(type(module).__name__ == "Conv1D" for module in model.modules())
     lora = peft.LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, fan_in_fan_out=transposed)

@@ -1,4 +1,4 @@
-"""Every private torch name that stepscope uses. tests/python/test_compat.py fails when one moves."""
+"""Every private torch name that stepscope uses. tests/python/test_compat.py checks them."""
 
 from __future__ import annotations
 

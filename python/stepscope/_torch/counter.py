@@ -39,15 +39,15 @@ class Counter:
         names: Sequence[str],
         args: Sequence[Any],
         kwargs: dict[str, Any],
-        drops_first_label: bool,
+        conventions: tokens.Conventions,
     ) -> None:
         """Counts the batch in the arguments of a model's call. `names` are those of `args`."""
         named = tokens.name_arguments(names, args, kwargs)
         if self.complete_batch is not None:
             named = self.complete_batch(named)
-        if self._reader.count_padded_batch(named, drops_first_label):
+        if self._reader.count_padded_batch(named, conventions.drops_first_label):
             return
-        main_input, counts = tokens.read_batch(named, drops_first_label)
+        main_input, counts = tokens.read_batch(named, conventions)
         self.recorder.saw_batch(
             () if main_input is None else main_input.shape, *_host_counts(counts)
         )
@@ -57,13 +57,11 @@ class Counter:
                 self.recorder.claim_batch(value.data_ptr())
 
     def count_given(
-        self, batch: Any, given: Sequence[tokens.Count], drops_first_label: bool
+        self, batch: Any, given: Sequence[tokens.Count], conventions: tokens.Conventions
     ) -> None:
         seen = tokens.Counts()
         if batch is not None:
-            seen = tokens.read_batch(
-                tokens.name_arguments((), [batch], {}), drops_first_label
-            ).counts
+            seen = tokens.read_batch(tokens.name_arguments((), [batch], {}), conventions).counts
             if all(count is None for count in seen):
                 self.recorder.fault(
                     "tokens", f"count_tokens found no tensor in a {type(batch).__name__}"

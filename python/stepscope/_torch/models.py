@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from stepscope._torch import compat
+from stepscope._torch.tokens import Conventions
 
 # Language models whose loss takes labels as they are, where the rest shift them by one.
 _UNSHIFTED_MODEL_TYPES = frozenset(
@@ -62,17 +63,21 @@ def _predicts_next_token(module: Any) -> bool:
     return bool(generates) and getattr(config, "model_type", "") not in _UNSHIFTED_MODEL_TYPES
 
 
-def drops_first_label(layers: list[torch.nn.Module]) -> bool:
-    """Whether the model's loss shifts its labels, so that nothing predicts each row's first."""
-    for layer in layers:
-        # Prompt tuning puts virtual tokens in front, and the last of them predicts the first label.
-        adapter = getattr(layer, "active_peft_config", None)
-        if getattr(adapter, "is_prompt_learning", False):
-            if "PREFIX" not in str(getattr(adapter, "peft_type", "")):
-                return False
+def _has_virtual_tokens(layer: torch.nn.Module) -> bool:
+    """Prompt tuning puts them in front, and the last of them predicts the first label."""
+    adapter = getattr(layer, "active_peft_config", None)
+    is_prefix = "PREFIX" in str(getattr(adapter, "peft_type", ""))
+    return bool(getattr(adapter, "is_prompt_learning", False)) and not is_prefix
+
+
+def conventions_of(layers: list[torch.nn.Module]) -> Conventions:
     # The outermost transformers model decides: an encoder-decoder may hold a causal decoder.
     outermost = next((m for m in layers[-1].modules() if hasattr(type(m), "can_generate")), None)
-    return _predicts_next_token(outermost)
+    pad_id = getattr(getattr(outermost, "config", None), "pad_token_id", None)
+    return Conventions(
+        _predicts_next_token(outermost) and not any(map(_has_virtual_tokens, layers)),
+        pad_id if isinstance(pad_id, int) else None,
+    )
 
 
 def logical_size(parameter: Any) -> int:

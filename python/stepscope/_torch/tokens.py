@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,13 @@ class Counts(NamedTuple):
     slots: Count = None
     real: Count = None
     supervised: Count = None
+
+
+class Conventions(NamedTuple):
+    """How a model reads its batches."""
+
+    drops_first_label: bool = False  # Its loss shifts the labels, so nothing predicts the first.
+    pad_id: int | None = None
 
 
 class Batch(NamedTuple):
@@ -82,14 +90,32 @@ def _real_tokens(mask: Any, shape: Sequence[int], slots: int) -> Count:
     return _count_other_than(mask.diagonal(dim1=1, dim2=2).expand(shape[0], -1), 0)
 
 
-def _samples(named: Mapping[str, Any], shape: Sequence[int]) -> Count:
+def _mask_of(named: Mapping[str, Any], pad_id: int | None) -> Any:
+    """Packed rows have no mask. Their padding is the unlabelled run of pad ids that ends a row."""
+    mask, ids, labels = (named.get(name) for name in ("attention_mask", "input_ids", "labels"))
+    is_packed = mask is None and named.get("position_ids") is not None
+    if (
+        not is_packed
+        or pad_id is None
+        or ids is None
+        or getattr(labels, "shape", None) != ids.shape
+    ):
+        return mask
+    return up_to_last((ids != pad_id) | (labels != _core.IGNORED_LABEL))
+
+
+def up_to_last(marked: torch.Tensor) -> torch.Tensor:
+    """True in each row up to its last marked position."""
+    return marked.flip(-1).cummax(-1).values.flip(-1)
+
+
+def _samples(named: Mapping[str, Any], mask: Any, shape: Sequence[int]) -> Count:
     """Documents where the batch says how they are packed, else rows."""
-    if (boundaries := named.get("cu_seq_lens_q")) is not None:
-        return int(boundaries.numel()) - 1
     positions = named.get("position_ids")
     if not isinstance(positions, torch.Tensor) or positions.shape != shape or len(shape) != 2:
+        if isinstance(boundaries := named.get("cu_seq_lens_q"), torch.Tensor):
+            return _count_other_than(boundaries.diff(), 0)
         return shape[0] if len(shape) > 1 else 1
-    mask = named.get("attention_mask")
     if not isinstance(mask, torch.Tensor) or mask.shape != shape:
         if _is_native(positions):
             return _core.count_documents(positions)
@@ -108,13 +134,13 @@ def _supervised(named: Mapping[str, Any], drops_first_label: bool) -> Count:
 
 def _first_tensor(named: Mapping[str, Any]) -> torch.Tensor | None:
     for name, value in named.items():
-        if isinstance(value, torch.Tensor) and value.dim() > 0 and "label" not in name:
-            if "mask" not in name:
-                return value
+        is_input = "label" not in name and "mask" not in name
+        if is_input and isinstance(value, torch.Tensor) and value.dim() > 0:
+            return value
     return None
 
 
-def read_batch(named: Mapping[str, Any], drops_first_label: bool) -> Batch:
+def read_batch(named: Mapping[str, Any], conventions: Conventions) -> Batch:
     main = named.get("input_ids")
     shape: Sequence[int]
     if isinstance(main, torch.Tensor):
@@ -138,13 +164,13 @@ def read_batch(named: Mapping[str, Any], drops_first_label: bool) -> Batch:
     if main.is_nested:
         tokens = main.values().size(0)
         return Batch(None, Counts(main.size(0), tokens, tokens))
-    slots = shape.numel()
+    slots, mask = math.prod(shape), _mask_of(named, conventions.pad_id)
     return Batch(
         main,
         Counts(
-            _samples(named, shape),
+            _samples(named, mask, shape),
             slots,
-            _real_tokens(named.get("attention_mask"), shape, slots),
-            _supervised(named, drops_first_label),
+            _real_tokens(mask, shape, slots),
+            _supervised(named, conventions.drops_first_label),
         ),
     )

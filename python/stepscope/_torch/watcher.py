@@ -16,6 +16,7 @@ from stepscope._torch.counter import Counter
 from stepscope._torch.hooks import Hooks
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
+from stepscope._torch.tokens import Conventions
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 class _Watched(NamedTuple):
     model: weakref.ref[torch.nn.Module]
     argument_names: tuple[str, ...]
-    drops_first_label: bool
+    conventions: Conventions
 
 
 class Watcher:
@@ -61,13 +62,11 @@ class Watcher:
     def watch(self, model: torch.nn.Module, optimizer: Any) -> None:
         self._hooks = self._hooks or Hooks(self)
         layers = models.layers_of(model)
-        drops_first_label = models.drops_first_label(layers)
+        conventions = models.conventions_of(layers)
         for index, layer in enumerate(layers):
             forget = functools.partial(self._forget, id(layer))
             names = models.positional_names(layers[index:])
-            self._watched[id(layer)] = _Watched(
-                weakref.ref(layer, forget), names, drops_first_label
-            )
+            self._watched[id(layer)] = _Watched(weakref.ref(layer, forget), names, conventions)
             self._hooks.wrap_calls_of(type(layer))
         self._optimizers.give(optimizer)
         self._seed()
@@ -189,9 +188,7 @@ class Watcher:
             self._before_step()
         self._busy = True
         if self.recorder.forward_begin(watched.model().training, with_grad):
-            self.counter.count_call(
-                watched.argument_names, args[1:], kwargs, watched.drops_first_label
-            )
+            self.counter.count_call(watched.argument_names, args[1:], kwargs, watched.conventions)
         return True
 
     def _inside(self, module: torch.nn.Module) -> _Watched | None:
@@ -208,8 +205,8 @@ class Watcher:
         self.recorder.forward_end()
 
     def count_given(self, batch: Any, given: Sequence[Count]) -> None:
-        drops_first_label = any(watched.drops_first_label for watched in self._watched.values())
-        self.counter.count_given(batch, given, drops_first_label)
+        conventions = next((w.conventions for w in self._watched.values()), Conventions())
+        self.counter.count_given(batch, given, conventions)
 
     # Backward
 

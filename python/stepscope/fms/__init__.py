@@ -52,7 +52,7 @@ class _Callback(Scanner):
 
 
 class StepscopeTracker(Tracker):  # type: ignore[misc]
-    """Records the run, and writes scanner_output.json and training_timing.jsonl beside the model."""
+    """Records the run, and writes scanner_output.json and training_timing.jsonl."""
 
     def __init__(self, tracker_config: Any) -> None:
         super().__init__(name=_NAME, tracker_config=tracker_config)

@@ -1,4 +1,4 @@
-"""`python -m stepscope.fms`: fms-hf-tuning's own command line, with `--trackers stepscope` known."""
+"""`python -m stepscope.fms`: fms-hf-tuning's command line, with `--trackers stepscope` known."""
 
 import runpy
 

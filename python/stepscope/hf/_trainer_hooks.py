@@ -1,6 +1,6 @@
 """Marks what the Trainer has no event for: the start of a fetch, evaluation or save, and failure.
 
-The wrappers go on one Trainer object, until its run ends. Its class and other Trainers are left alone.
+The wrappers go on one Trainer object, until its run ends. Its class is left alone.
 """
 
 from __future__ import annotations
@@ -76,7 +76,7 @@ class _TrainerHooks:
         return wrapper
 
     def with_our_figures(self, original: Any) -> Any:
-        """By `on_log` the history is written and the integrations are served, so this goes before."""
+        """By `on_log` the history is written and the integrations are served: too late."""
 
         def wrapper(logs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
             self._add_figures(logs)

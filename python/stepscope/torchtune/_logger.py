@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class MetricLogger:
-    """A recipe's `metric_logger._component_`. It keeps what the recipe logs, and measures its steps.
+    """A recipe's `metric_logger._component_`. It keeps what is logged, and measures the steps.
 
     It records into `<log_dir>/_stepscope`. The options are `stepscope.start`'s.
     """

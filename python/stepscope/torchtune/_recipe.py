@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from stepscope._recording import RecordingRun
-from stepscope._torch import compat
+from stepscope._torch import compat, tokens
 
 if TYPE_CHECKING:
     import os
@@ -54,7 +54,7 @@ class _Batches:
         if isinstance(labels, torch.Tensor) and labels.shape == ids.shape:
             completed["shift_labels"] = labels[..., 1:]
         if self._pad_id is not None:  # Padding is the run of pad ids that ends a row.
-            completed["attention_mask"] = (ids != self._pad_id).flip(-1).cummax(-1).values.flip(-1)
+            completed["attention_mask"] = tokens.up_to_last(ids != self._pad_id)
         return completed
 
 

@@ -1,0 +1,102 @@
+import signal
+import subprocess
+import sys
+
+import lightning
+import pytest
+import torch
+
+import stepscope
+import tiny
+from programs import ROOT, cli, shown
+from stepscope.lightning import StepscopeCallback
+
+
+class Module(lightning.LightningModule):
+    def __init__(self, sleep=lambda seconds: None):
+        super().__init__()
+        self.llama, self.sleep = tiny.model(), sleep
+        self.llama.lm_head.weight.register_hook(lambda _: sleep(10))
+
+    def training_step(self, batch):
+        self.sleep(1)
+        self.log("loss", loss := self.llama(**batch).loss)
+        return loss
+
+    def validation_step(self, batch):
+        self.sleep(100)
+        self.log("val_loss", self.llama(**batch).loss)
+
+    def on_save_checkpoint(self, checkpoint):
+        self.sleep(1000)
+
+    def configure_optimizers(self):
+        return torch.optim.AdamW(self.parameters())
+
+
+def fit(directory, module, epochs=2, checkpoint=None):
+    trainer = lightning.Trainer(
+        default_root_dir=directory,
+        max_epochs=epochs,
+        accumulate_grad_batches=2,
+        num_sanity_val_steps=0,
+        logger=False,
+        callbacks=[StepscopeCallback()],
+    )
+    train, validation = (
+        torch.utils.data.DataLoader(tiny.examples(n), batch_size=2) for n in (8, 2)
+    )
+    trainer.fit(module, train, validation, ckpt_path=checkpoint)
+    return trainer
+
+
+def test_phases_tokens_memory_and_metrics(tmp_path, clock):
+    fit(tmp_path, module := Module(clock.sleep))
+    summary = shown(tmp_path)
+    phases = {name: seconds for name, seconds in summary["time"]["phases_s"].items() if seconds}
+    assert phases == {"forward": 8, "backward": 80, "evaluation": 200, "checkpoint": 2000}
+    assert summary["steps"]["count"] == 4
+    assert (summary["tokens"]["real"], summary["tokens"]["supervised"]) == (16 * 16, 16 * 15)
+    weights = 4 * module.llama.num_parameters()
+    assert summary["memory"]["max_bytes"]["gradients"] == weights
+    assert summary["memory"]["max_bytes"]["optimizer"] == 2 * weights + 4 * len(
+        list(module.parameters())
+    )
+    assert list(stepscope.load(tmp_path).series("loss")[0]) == [1, 2, 3, 4]
+    assert list(stepscope.load(tmp_path).series("val_loss")[0]) == [2, 4]
+
+
+def test_a_resume_is_an_attempt(tmp_path):
+    checkpoint = fit(tmp_path, Module(), epochs=1).checkpoint_callback.best_model_path
+    fit(tmp_path, Module(), checkpoint=checkpoint)
+    assert [(a["first_step"], a["last_step"]) for a in shown(tmp_path)["attempts"]] == [
+        (1, 2),
+        (3, 4),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("act", "error", "status"),
+    [
+        (lambda _: 1 / 0, ZeroDivisionError, "failed"),
+        (lambda _: signal.raise_signal(signal.SIGTERM), SystemExit, "terminated"),
+    ],
+)
+def test_the_status_is_true(tmp_path, act, error, status):
+    with pytest.raises(error):
+        fit(tmp_path, Module(act))
+    assert shown(tmp_path)["status"] == status
+
+
+def test_the_example_and_the_same_with_no_callback_under_stepscope_run(tmp_path):
+    example = ROOT / "examples" / "lightning_module.py"
+    subprocess.run([sys.executable, example, tmp_path / "a"], check=True)
+    bare = example.read_text().replace("StepscopeCallback()", "").replace("from stepscope", "# ")
+    (tmp_path / "bare.py").write_text(
+        bare.replace("import lightning", "import pytorch_lightning as lightning")
+    )
+    result = cli("run", "-o", "b", sys.executable, "bare.py", "root", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    for summary in (shown(tmp_path / "a"), shown(tmp_path / "b")):
+        assert (summary["steps"]["count"], summary["tokens"]["real"]) == (10, 2560)
+        assert summary["config"] == {"hparams": {"width": 64}}

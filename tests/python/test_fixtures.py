@@ -1,0 +1,39 @@
+"""Runs stored by earlier releases. These files are never changed or recorded again."""
+
+import pytest
+from programs import ROOT, cli, shown
+
+import stepscope
+
+VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
+
+
+def test_a_version_1_run_opens_whole():
+    """A 100 x 100 float32 weight under AdamW, on batches of 2 x 8 with 11 real tokens. It was killed
+    in step 4, with its last records in the ring, and resumed from step 2 under `stepscope run`."""
+    summary = shown(VERSION_1)
+    assert [(a["status"], a["first_step"], a["last_step"]) for a in summary["attempts"]] == [
+        ("killed", 1, 3),
+        ("finished", 3, 6),
+    ]
+    ended = summary["attempts"][0]["ended_in"]
+    assert (ended["step"], ended["phase"], ended["batch_shape"]) == (4, "forward", [2, 8])
+    assert summary["steps"] == {"count": 7, "redone": 1, "skipped": 0, "median_s": 1.75}
+    assert [summary["tokens"][key] for key in ("slots", "real", "supervised")] == [112, 77, 77]
+    phases = {name: seconds for name, seconds in summary["time"]["phases_s"].items() if seconds}
+    assert phases == pytest.approx(
+        {"startup": 4, "forward": 3.5, "backward": 7, "other": 1.75, "checkpoint": 9, "données": 0.875}
+    )
+    assert summary["time"]["launch_s"] > 0
+    most = summary["memory"]["max_bytes"]
+    assert (most["parameters"], most["gradients"], most["optimizer"]) == (40_000, 40_000, 80_004)
+    assert sum(summary["memory"]["at_peak_bytes"].values()) == summary["memory"]["peak_bytes"] > 160_004
+    assert summary["memory"]["largest"][0]["bytes"] == 40_000
+    assert summary["config"] == {"rate": 0.001, "hub": {"token": "[redacted]"}}
+    assert summary["environment"]["packages"]["stepscope"] == "0.1.0"
+    assert not [gap for gap in summary["gaps"] if gap["what"].startswith("records")]
+
+    steps, values = stepscope.load(VERSION_1).series("loss")
+    assert list(steps) == [1, 2, 3, 3, 4, 5, 6]
+    assert list(values) == [1 / step for step in steps]
+    assert '"tokens":16' in cli("export", VERSION_1, "--to", "scanner").stdout
