@@ -32,7 +32,8 @@ test-integrations: develop $(VENV)/.has-integrations test-pinned
 
 test-pinned: $(PINNED)/.has-packages
 	$(PINNED)/bin/pip install --quiet --no-deps . -Cbuild-dir=build/pinned-build
-	$(PINNED)/bin/pytest --quiet tests/pinned tests/integrations/test_trl.py \
+	PYTHONPATH=$(abspath $(PINNED))/torchao $(PINNED)/bin/pytest --quiet tests/pinned/test_torchtune.py
+	$(PINNED)/bin/pytest --quiet tests/pinned/test_fms.py tests/integrations/test_trl.py \
 	  $(addprefix tests/python/test_,compat.py lifecycle.py memory.py scanner.py time.py tokens.py)
 
 lint: $(VENV)/.has-lint develop
@@ -72,4 +73,6 @@ $(PINNED)/.has-packages: tests/pinned/requirements.txt
 	micromamba create --quiet --yes --prefix $(abspath $(PINNED)) --channel conda-forge \
 	  python=3.11 pip pytorch-cpu=2.8 'torchvision=0.23=cpu*' 'numpy<2.2'
 	$(PINNED)/bin/pip install --quiet --requirement $<
+	# torchtune needs this torchao, and peft refuses to run beside it.
+	$(PINNED)/bin/pip install --quiet --upgrade --no-deps --target $(PINNED)/torchao torchao==0.10.0
 	touch $@

@@ -12,6 +12,8 @@ FRAMEWORK_FOLDER: str
 IGNORED_LABEL: int
 
 def inject_time(ns: int, /) -> None: ...
+def new_run_id() -> str: ...
+def world_size() -> int: ...
 def count_other_than(tensor: Any, value: int, first_column: int, /) -> int: ...
 def count_documents(position_ids: Any, /) -> int: ...
 
@@ -34,6 +36,7 @@ class Recorder:
         scan_steps: Sequence[int],
         finish_timeout_s: float,
         run_id: str,
+        new_run_id: str,
         is_script: bool,
         packages: dict[str, str],
         accelerators: Sequence[str],

@@ -35,6 +35,15 @@ def open_runs() -> list[RecordingRun]:
     return [run for run in _open_runs if run.recorder.active]
 
 
+def _job_run_id(directory: str | os.PathLike[str]) -> str:
+    """The id that all ranks give a new run. Empty if there is one rank, or no way to agree."""
+    if "torch" not in sys.modules or _core.world_size() == 1:
+        return ""
+    from stepscope._torch.agreement import agreed_run_id
+
+    return agreed_run_id(os.fspath(directory)) or ""
+
+
 def _status_of(error: BaseException | None) -> _core.Status:
     if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
         return _core.Status.finished
@@ -79,6 +88,7 @@ class RecordingRun(Run):
             options.scan_step,
             options.finish_timeout_s,
             run_id,
+            new_run_id=_job_run_id(directory),
             is_script=not _is_interactive(),
             packages=_software.packages(),
             accelerators=_software.accelerators(),
@@ -234,6 +244,11 @@ class RecordingRun(Run):
         error = getattr(sys, "last_value", None)
         is_new = id(error) != self._earlier_error and not _is_interactive()
         self.end(error if is_new else self.error_if_left_open)
+        if is_new and type(error) is KeyboardInterrupt:
+            # Python exits by SIGINT if the last code that it ran from text ended with this error.
+            # Many imports run such code, and ending a run may import.
+            with contextlib.suppress(KeyboardInterrupt):
+                exec("raise KeyboardInterrupt")
 
     def end(self, error: BaseException | None) -> None:
         """Closes the run with the status that `error` means."""

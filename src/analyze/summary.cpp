@@ -56,7 +56,11 @@ StepCounts count_steps(const std::vector<JobStep>& steps) {
 
 class Summarizer {
  public:
-  void add_attempt(std::span<const store::LogFile> files) {
+  void add_attempt(std::span<const store::LogFile> files, bool is_last) {
+    // The heartbeat of an attempt that another has followed is never fresh.
+    now_wall_ns_ =
+        is_last ? std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1)
+                : INT64_MAX;
     AttemptSummary attempt;
     std::vector<JobStep> steps;
     for (const store::LogFile& file : files) {
@@ -126,8 +130,7 @@ class Summarizer {
   Summary summary_;
   std::map<int, RankSummary> ranks_;
   std::vector<JobStep> steps_;
-  std::int64_t now_wall_ns_ =
-      std::chrono::system_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+  std::int64_t now_wall_ns_ = 0;
 };
 
 }  // namespace
@@ -140,7 +143,7 @@ Summary summarize(const std::filesystem::path& run) {
   Summarizer summarizer;
   for (auto first = files.begin(); first != files.end();) {
     const auto last = std::ranges::upper_bound(files, first->attempt, {}, &store::LogFile::attempt);
-    summarizer.add_attempt({first, last});
+    summarizer.add_attempt({first, last}, last == files.end());
     first = last;
   }
   Summary summary = std::move(summarizer).finish();

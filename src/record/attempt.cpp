@@ -58,18 +58,13 @@ bool saved_checkpoint(const fs::path& run, std::int64_t step) {
 std::optional<fs::path> run_to_join(const fs::path& directory, const AttemptOptions& options) {
   if (!options.run_id.empty()) return directory / options.run_id;
   const std::optional<std::int64_t> step = options.run.resume_from_step;
-  const std::optional<std::string> launch = system::launch_id();
-  const bool restarted = launch && system::placement_from_environment().restarted;
-  if (!step && !restarted) return std::nullopt;
+  if (!step) return std::nullopt;
   if (!store::list_logs(directory).empty()) return directory;
   const std::vector<fs::path> runs = store::list_runs(directory);
   for (const fs::path& run : runs) {
-    if (step ? runs.size() == 1 || saved_checkpoint(run, *step)
-             : run.filename().string().starts_with(launch.value_or(""))) {
-      return run;
-    }
+    if (runs.size() == 1 || saved_checkpoint(run, *step)) return run;
   }
-  return step && !runs.empty() ? std::optional(runs.front()) : std::nullopt;
+  return runs.empty() ? std::nullopt : std::optional(runs.front());
 }
 
 struct CreatedLog {
@@ -92,6 +87,7 @@ CreatedLog create_log(const fs::path& run, int attempt, int rank) {
 CreatedLog create_next_log(const fs::path& directory, const AttemptOptions& options,
                            const store::ProcessNote& process) {
   std::optional<fs::path> run = run_to_join(directory, options);
+  if (!run && !options.new_run_id.empty()) run = directory / options.new_run_id;
   if (!run) {
     run = directory / system::claim_run_id(process.rank, process.world_size)
                           .value_or(store::new_run_id(wall_ns()));

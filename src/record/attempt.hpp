@@ -17,6 +17,8 @@ struct AttemptOptions {
   RunOptions run{};
   /// Join this run, as a retry does.
   std::string run_id{};
+  /// If no run is joined, the id for the new one. Ranks that agree on it record one run.
+  std::string new_run_id{};
   /// False in a notebook or a shell, where the time before the run is not its start-up.
   bool is_script = true;
   bool allow_mapped_ring = true;

@@ -37,8 +37,7 @@ Placement placement_from_environment() {
     const std::optional<int> rank = number_in(names.rank);
     const std::optional<int> world_size = number_in(names.world_size);
     if (rank && world_size && *rank < *world_size) {
-      return {*rank, number_in(names.local_rank).value_or(0), *world_size,
-              number_in("TORCHELASTIC_RESTART_COUNT") > 0};
+      return {*rank, number_in(names.local_rank).value_or(0), *world_size};
     }
   }
   return {};

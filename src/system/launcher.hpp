@@ -6,7 +6,6 @@ struct Placement {
   int rank = 0;
   int local_rank = 0;
   int world_size = 1;
-  bool restarted = false;  ///< By an elastic agent, after a worker failed.
 };
 
 /// This process's place in its job, as torchrun, accelerate, DeepSpeed, Open MPI or srun gave it.

@@ -65,7 +65,8 @@ TEST_F(Cgroups, OomKillsAreTheOwnGroupsOrElseTheMachines) {
   write_file(directory / "proc/vmstat", "oom_kill 9\n");
   join("4:memory:/job\n");
   EXPECT_EQ(system::MemoryLimit(directory).oom_kills(), 9);
-  write_file(directory / "sys/fs/cgroup/memory/job/memory.oom_control", "oom_kill_disable 0\noom_kill 2\n");
+  write_file(directory / "sys/fs/cgroup/memory/job/memory.oom_control",
+             "oom_kill_disable 0\noom_kill 2\n");
   EXPECT_EQ(system::MemoryLimit(directory).oom_kills(), 2);
   join("0::/job\n");
   write_file(directory / "sys/fs/cgroup/job/memory.events", "oom 4\noom_kill 3\n");

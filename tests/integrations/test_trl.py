@@ -34,8 +34,13 @@ def test_sft_counts_each_word_and_end_of_text_once(tmp_path, options):
     metrics = trainer.train().metrics
     summary = shown(tmp_path)
     real = sum(len(text.split()) + 1 for text in TEXTS)
-    assert (summary["tokens"]["real"], summary["tokens"]["supervised"]) == (real, real - len(TEXTS))
-    assert summary["samples"]["count"] == len(TEXTS)
+    # Versions differ in whether a packed document's first token has a label, and its own positions.
+    batches = list(trainer.get_train_dataloader())
+    labels = [batch["labels"][:, 1:] for batch in batches]
+    assert summary["tokens"]["real"] == real
+    assert summary["tokens"]["supervised"] == sum(int((rows != -100).sum()) for rows in labels)
+    rows = sum(len(rows) for rows in labels)
+    assert summary["samples"]["count"] == (len(TEXTS) if "position_ids" in batches[0] else rows)
     assert summary["tokens"]["slots"] > real or options
     assert metrics["stepscope/peak_memory_bytes"] == summary["memory"]["peak_bytes"]
     assert trainer.state.log_history[0]["stepscope/tokens_per_second"] > 0

@@ -4,10 +4,13 @@ import sys
 
 import HFResourceScanner
 import pytest
+from tuning.config.tracker_configs import TrackerConfigs
+from tuning.trackers.tracker_factory import get_tracker
 
 import stepscope
 import tiny
 from programs import PROGRAM, shown
+from stepscope import fms
 from stepscope.hf import Scanner
 from texts import TEXTS, word_tokenizer
 
@@ -35,7 +38,7 @@ def test_one_switch_on_the_command_line(tmp_path, program):
         --use_flash_attn false --torch_dtype float32 --bf16 false --use_cpu true
         --per_device_train_batch_size 1 --num_train_epochs 1
         --logging_strategy steps --logging_steps 4
-        --trackers stepscope --exp_metadata {"gpu":"none"}
+        --trackers stepscope
     """
     subprocess.run([*program, *flags.split()], cwd=tmp_path, check=True)
 
@@ -46,7 +49,6 @@ def test_one_switch_on_the_command_line(tmp_path, program):
         8,
         8,
     )
-    assert summary["config"]["experiment_metadata"] == {"gpu": "none"}
     assert "additional_metrics/model_load_time" in stepscope.load(out).series_names()
     assert None not in (*scan["time_data"].values(), *scan["mem_data"].values())
     assert scan["metadata"]["checkpoint"] > 0
@@ -62,6 +64,18 @@ def test_one_switch_on_the_command_line(tmp_path, program):
     for record in (*ours, *theirs):
         assert record["data"].pop("timestamp")
     assert ours == theirs != []
+
+
+def test_the_tracker_interface(tmp_path):
+    fms.register()
+    assert get_tracker("file_logger", TrackerConfigs())
+    tracker = get_tracker("stepscope", TrackerConfigs(scanner_output_filename="scan.json"))
+    tracker.set_params({"gpu": "none"}, name="experiment_metadata")
+    tracker.track({"seconds": 2}, stage="loading")
+    tiny.trainer(tmp_path, [tracker.get_hf_callback()], max_steps=5).train()
+    assert shown(tmp_path)["config"]["experiment_metadata"] == {"gpu": "none"}
+    assert list(stepscope.load(tmp_path).series("loading/seconds")[1]) == [2]
+    assert json.loads((tmp_path / "scan.json").read_text())["tps_data"]["tokens"] == 32
 
 
 @pytest.mark.parametrize("lora", [False, True])

@@ -1,9 +1,9 @@
 """Runs stored by earlier releases. These files are never changed or recorded again."""
 
 import pytest
-from programs import ROOT, cli, shown
 
 import stepscope
+from programs import ROOT, cli, shown
 
 VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
 
@@ -22,12 +22,23 @@ def test_a_version_1_run_opens_whole():
     assert [summary["tokens"][key] for key in ("slots", "real", "supervised")] == [112, 77, 77]
     phases = {name: seconds for name, seconds in summary["time"]["phases_s"].items() if seconds}
     assert phases == pytest.approx(
-        {"startup": 4, "forward": 3.5, "backward": 7, "other": 1.75, "checkpoint": 9, "données": 0.875}
+        {
+            "startup": 4,
+            "forward": 3.5,
+            "backward": 7,
+            "other": 1.75,
+            "checkpoint": 9,
+            "données": 0.875,
+        }
     )
     assert summary["time"]["launch_s"] > 0
     most = summary["memory"]["max_bytes"]
     assert (most["parameters"], most["gradients"], most["optimizer"]) == (40_000, 40_000, 80_004)
-    assert sum(summary["memory"]["at_peak_bytes"].values()) == summary["memory"]["peak_bytes"] > 160_004
+    assert (
+        sum(summary["memory"]["at_peak_bytes"].values())
+        == summary["memory"]["peak_bytes"]
+        > 160_004
+    )
     assert summary["memory"]["largest"][0]["bytes"] == 40_000
     assert summary["config"] == {"rate": 0.001, "hub": {"token": "[redacted]"}}
     assert summary["environment"]["packages"]["stepscope"] == "0.1.0"

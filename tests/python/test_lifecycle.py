@@ -42,6 +42,14 @@ def test_the_status_is_true_and_the_exit_code_is_the_programs(
     assert (shown(tmp_path)["status"], result.returncode) == (status, code)
 
 
+def test_control_c_still_ends_the_program_by_its_signal_if_closing_imports_something(tmp_path):
+    source = """
+        stepscope.start(sys.argv[1]).after_end.append(lambda: eval("1"))
+        raise KeyboardInterrupt
+    """
+    assert run_script(source, tmp_path).returncode == -signal.SIGINT
+
+
 @pytest.mark.parametrize("installed", ["before", "after"])
 def test_the_users_sigterm_handler_runs_as_before(tmp_path, installed):
     source = """

@@ -178,7 +178,9 @@ def test_mapped_and_tied_weights_are_counted_once(tmp_path):
     assert network.lm_head.weight is network.transformer.wte.weight
     summary = tiny.summary_of(tmp_path, network, [tiny.batch()] * 2)
     weights = sum(parameter.numel() for parameter in network.parameters())
-    assert summary["memory"]["max_bytes"]["parameters"] == 4 * weights
+    assert summary["memory"]["max_bytes"]["parameters"] == 4 * weights + storage_bytes(
+        network.buffers()
+    )
     assert summary["model"] == {"parameters": weights, "trainable_parameters": weights}
 
 

@@ -61,6 +61,10 @@ def wrapped_module(module: torch.nn.Module) -> torch.nn.Module | None:
     return inner if isinstance(inner, torch.nn.Module) and inner is not module else None
 
 
+def default_store() -> Any:
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
 def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """The ordinary tensors that hold the data of a sparse, sharded or quantized one."""
     if hasattr(tensor, "__tensor_flatten__"):

@@ -27,7 +27,9 @@ def _parameter_ids(module: torch.nn.Module) -> set[int]:
 
 def owner_of(wanted: set[int]) -> torch.nn.Module | None:
     """The outermost callable module with most of these parameters: not a loss, nor a teacher."""
-    modules = [found for found in gc.get_objects() if issubclass(type(found), torch.nn.Module)]
+    modules: list[torch.nn.Module] = [
+        found for found in gc.get_objects() if issubclass(type(found), torch.nn.Module)
+    ]
     inner = {id(child) for module in modules for child in vars(module).get("_modules", {}).values()}
     candidates = [module for module in modules if id(module) not in inner]
     while candidates:

@@ -60,7 +60,7 @@ class MemoryWatch:
     def _attach(self, method: str) -> bool:
         if self._recorder.attach_tap(method):
             before = self._recorder.memory_events()
-            torch.UntypedStorage(64, device="cpu")  # type: ignore[call-arg, no-untyped-call]
+            torch.UntypedStorage(64, device="cpu")  # type: ignore[no-untyped-call]
             if self._recorder.memory_events() >= before + 2:
                 return True
         self._recorder.detach_tap()

@@ -62,7 +62,9 @@ def _is_native(tensor: torch.Tensor) -> bool:
 
 
 def _rows(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor if tensor.dim() == 2 else torch.atleast_2d(tensor).flatten(0, -2)
+    return (
+        tensor if tensor.dim() == 2 else tensor.reshape(1, 1, *tensor.shape or (1,)).flatten(0, -2)
+    )
 
 
 def _count_other_than(tensor: torch.Tensor, value: int, first_column: int = 0) -> Count:

@@ -187,7 +187,7 @@ class Watcher:
         if with_grad:
             self._before_step()
         self._busy = True
-        if self.recorder.forward_begin(watched.model().training, with_grad):
+        if self.recorder.forward_begin(module.training, with_grad):
             self.counter.count_call(watched.argument_names, args[1:], kwargs, watched.conventions)
         return True
 
