@@ -1,4 +1,5 @@
 // `stepscope run`: starts a command so that every Python process below it attaches by itself.
+#include <cctype>
 #include <cstdio>
 #include <cstdlib>
 
@@ -15,8 +16,9 @@ namespace {
 
 bool is_switched_on(const char* variable) {
   const char* value = std::getenv(variable);
-  return value != nullptr && std::string_view("1tTyY").find(*value) != std::string_view::npos &&
-         *value != 0;
+  std::string word = value != nullptr ? value : "";
+  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return word == "1" || word == "true" || word == "yes" || word == "on";
 }
 
 /// Our options end at "--" or at the first word that is not one: the rest is the command's.

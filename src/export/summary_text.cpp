@@ -172,7 +172,7 @@ std::string memory_section(const Summary& summary, bool color) {
                             format_bytes(limit));
       }
     }
-    text += "\n";
+    text += '\n';
   }
   return text;
 }
@@ -245,7 +245,7 @@ std::string largest_parts(std::vector<std::pair<double, std::string>> parts, dou
 std::string shell_word(const std::filesystem::path& path) {
   std::error_code error;
   const std::string relative = std::filesystem::proximate(path, error);
-  const std::string text = error || relative.starts_with("..") ? path.string() : relative;
+  std::string text = error || relative.starts_with("..") ? path.string() : relative;
   if (text.find_first_of(" '\"$&;|<>()*?[]#!`\\{}~") == std::string::npos) return text;
   std::string quoted = "'";
   for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);

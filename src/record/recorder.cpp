@@ -97,7 +97,8 @@ bool Recorder::stop(Status status, const std::string& reason) {
 bool Recorder::finish() {
   parts_->monitor.reset();
   parts_->queue_lease.reset();
-  if (end_.status != Status::finished && exception_position_) journal().write(*exception_position_);
+  if (end_.status != Status::finished)
+    journal().write(exception_position_.value_or(store::Position{}));
   return journal().close(end_, finish_timeout_);
 }
 

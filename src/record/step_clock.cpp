@@ -92,8 +92,8 @@ void StepClock::leave(Phase next_stage) {
   publish();
 }
 
-void StepClock::hold() {
-  if (!held_) held_ = Held{now_ns_, scopes_.size()};
+StepClock::Held& StepClock::hold() {
+  return held_ ? *held_ : held_.emplace(Held{now_ns_, scopes_.size()});
 }
 
 /// Books held time: all of it `as` one phase, or else each part as it was seen.
@@ -158,10 +158,10 @@ void StepClock::fetch_begin(bool makes_iterator) {
 void StepClock::fetch_end(bool exhausted) {
   if (hooks_are_muted() || !held_) return;
   advance();
-  held_->has_batch |= !exhausted;
+  const bool has_batch = hold().has_batch |= !exhausted;
   leave(Phase::other);
   // A loader that reads ahead runs dry while its last batch is still to be used.
-  if (!held_->has_batch) {
+  if (!has_batch) {
     give_up_held();
     publish();
   }
@@ -182,8 +182,7 @@ bool StepClock::forward_begin(bool train_mode, bool with_grad) {
     return with_grad;
   }
   if (with_grad) {
-    hold();
-    held_->has_forward = true;
+    hold().has_forward = true;
     enter(Phase::forward);
     return true;
   }

@@ -99,7 +99,7 @@ class StepClock {
   void publish();
   void enter(Phase stage);
   void leave(Phase next_stage);
-  void hold();
+  Held& hold();
   void release_held(std::optional<store::PhaseId> as);
   void give_up_held();
   void ensure_step();

@@ -1,5 +1,6 @@
 #include "record/writer.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -57,14 +58,26 @@ void Writer::run() {
     if (termination_ && termination_->signalled()) record_termination();
     write_ring();
   }
-  if (write_ring() && write_outside_stream(last_records_)) ring_->remove_file();
+  complete_ = write_ring() && write_outside_stream(last_records_);
+  if (complete_) ring_->remove_file();
   ring_->discard();
   file_ = {};
   termination_.reset();
   stopped_.ring();
 }
 
+// Writing on would succeed and be lost. Only a local filesystem's answer is trusted.
+void Writer::notice_tampering() {
+  struct stat status{};
+  if (!ring_->is_mapped() || ::fstat(file_.fd(), &status) != 0) return;
+  if (status.st_nlink == 0 || status.st_size < size_seen_) {
+    warn_once(status.st_nlink == 0 ? "it was deleted" : "it was truncated");
+    file_ = {};
+  }
+}
+
 bool Writer::write_pending() {
+  if (file_) notice_tampering();
   if (!file_) return false;
   for (; !pending_.empty(); pending_.pop_front()) {
     if (!file_.write(pending_.front())) {
@@ -72,6 +85,7 @@ bool Writer::write_pending() {
       return false;
     }
   }
+  size_seen_ = ::lseek(file_.fd(), 0, SEEK_CUR);
   tail_.store(pending_end_, std::memory_order_release);
   return true;
 }

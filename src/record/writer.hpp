@@ -38,7 +38,7 @@ class Writer {
   /// False if the thread is still held up by the disk.
   bool wait_until_stopped(std::chrono::nanoseconds timeout) { return stopped_.wait(timeout); }
   /// Once stopped: whether the file took everything.
-  [[nodiscard]] bool is_complete() const { return pending_.empty(); }
+  [[nodiscard]] bool is_complete() const { return complete_; }
 
   /// Warns that records are being lost, the first time only.
   void warn_once(const std::string& cause);
@@ -48,6 +48,7 @@ class Writer {
   [[nodiscard]] store::Ring& ring() const { return *ring_; }
 
  private:
+  void notice_tampering();
   bool write_pending();
   bool write_ring();
   bool write_outside_stream(std::string_view records);
@@ -64,6 +65,8 @@ class Writer {
   std::atomic<bool> stopping_{false};
   std::atomic<bool> warned_{false};
   std::string last_records_;
+  std::int64_t size_seen_ = 0;
+  bool complete_ = false;
 
   // A block that write() refused is kept and continued, so a disk that recovers shows no tear.
   std::deque<std::string_view> pending_;

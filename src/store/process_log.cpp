@@ -34,7 +34,7 @@ void add(ProcessLog& log, Note&& note) {
   } else if (auto gap = from_note<GapNote>(note)) {
     log.gaps.push_back(std::move(*gap));
   } else if (auto checkpoint = from_note<CheckpointNote>(note)) {
-    log.checkpoints.push_back(std::move(*checkpoint));
+    log.checkpoints.push_back(*checkpoint);
   } else if (auto end = from_note<EndNote>(note)) {
     saw_time(log, end->time_ns);
     saw_drops(log, end->dropped_records);

@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import shutil
 import signal
 import threading
 from pathlib import Path
@@ -168,6 +169,21 @@ def test_a_full_disk_costs_one_warning_and_nothing_else(tmp_path):
     assert "dropped" in warning
     steps = list(stepscope.load(tmp_path).series("loss")[0])
     assert steps == list(range(len(steps)))
+
+
+@pytest.mark.parametrize("harm", ["deleted", "truncated"])
+def test_a_log_that_someone_else_destroys_costs_one_warning(tmp_path, capfd, harm):
+    with stepscope.start(tmp_path) as run:
+        (log,) = run.directory.glob("*.steplog")
+        if harm == "deleted":
+            shutil.rmtree(run.directory)
+        else:
+            log.write_bytes(b"")
+        run.log({"loss": 1})
+    (warning,) = capfd.readouterr().err.splitlines()
+    assert f"it was {harm}" in warning
+    if harm == "truncated":  # The ring is kept.
+        assert list(stepscope.load(tmp_path).series("loss")[1]) == [1]
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")

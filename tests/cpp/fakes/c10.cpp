@@ -1,6 +1,7 @@
 // Stands in for libc10: it calls its own exported allocator through its import table.
 #include <cstdlib>
 
+// NOLINTBEGIN(misc-use-internal-linkage): being exported is the point.
 namespace c10 {
 
 __attribute__((noinline)) void* alloc_cpu(std::size_t bytes) {
@@ -11,5 +12,6 @@ __attribute__((noinline)) void* alloc_cpu(std::size_t bytes) {
 __attribute__((noinline)) void free_cpu(void* block) { std::free(block); }
 
 }  // namespace c10
+// NOLINTEND(misc-use-internal-linkage)
 
 extern "C" void allocate_and_free(std::size_t bytes) { c10::free_cpu(c10::alloc_cpu(bytes)); }
