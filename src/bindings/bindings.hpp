@@ -27,6 +27,8 @@ void bind_memory(RecorderClass& recorder);
 void bind_logger(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_views(nb::module_& module);
+void bind_artifacts(nb::module_& module);
+void bind_feed(nb::module_& module);
 void bind_reading(nb::module_& module);
 
 }  // namespace stepscope::bindings

@@ -5,8 +5,11 @@
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "export/estimator.hpp"
+#include "export/perfetto.hpp"
+#include "export/prometheus.hpp"
 #include "export/scanner.hpp"
 #include "export/step_rows.hpp"
+#include "export/tensorboard.hpp"
 #include "export/timing.hpp"
 #include "stepscope/types.hpp"
 #include "store/layout.hpp"
@@ -64,12 +67,33 @@ void write_estimator(const Request& request) {
   request.output().write(table);
 }
 
+void write_tensorboard(const Request& request) {
+  const std::string directory = request.arguments.value("--output").value_or("-");
+  if (directory == "-") throw Error("--to tensorboard writes a directory; name one with -o");
+  present::export_tensorboard(request.run(), directory);
+}
+
+void write_prometheus(const Request& request) {
+  const std::string path = request.arguments.value("--output").value_or("-");
+  const bool follow = request.arguments.has("--follow");
+  if (path != "-") {
+    present::export_prometheus(request.run(), path, follow);
+  } else if (follow) {
+    throw Error("--follow keeps replacing a file; name one with -o");
+  } else {
+    print(present::PrometheusText(request.run()).render());
+  }
+}
+
 constexpr std::array kFormats = {
     Format{"csv", write_rows<present::write_steps_csv>},
     Format{"jsonl", write_rows<present::write_steps_jsonl>},
     Format{"timing", write_timing},
     Format{"scanner", write_scanner, "--step"},
     Format{"estimator", write_estimator, "", /*takes_several_runs=*/true},
+    Format{"tensorboard", write_tensorboard},
+    Format{"perfetto", write_rows<present::write_perfetto>},
+    Format{"prometheus", write_prometheus, "--follow"},
 };
 
 std::string format_names() {
@@ -107,7 +131,8 @@ int export_run(Words words) {
        "Writes a run in another tool's format. Only estimator takes several runs.",
        {{"--to", "FORMAT", formats},
         {"--output", "PATH", "write here instead of to stdout", "-o"},
-        {"--step", "N", "scanner: the scanned step nearest to this one (default: the first)"}},
+        {"--step", "N", "scanner: the scanned step nearest to this one (default: the first)"},
+        {"--follow", "", "prometheus: keep the file up to date until the run is over"}},
        1,
        SIZE_MAX},
       words);

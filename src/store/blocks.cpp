@@ -114,4 +114,14 @@ std::optional<Block> BlockReader::next() {
   return std::nullopt;
 }
 
+std::optional<Block> BlockReader::next_whole() {
+  const std::optional<Block> block = next();
+  if (!damage_.torn_tail) return block;
+  damage_.torn_tail = false;
+  if (block) offset_ -= kBlockHeaderBytes;
+  buffer_.clear();
+  buffer_offset_ = offset_;
+  return std::nullopt;
+}
+
 }  // namespace stepscope::store

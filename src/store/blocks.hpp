@@ -54,10 +54,14 @@ class BlockReader {
 
   /// The next block. A torn last block is given as far as it goes, unchecked.
   std::optional<Block> next();
+  /// The next whole block of a file that is still growing. After nothing, it may be called again.
+  std::optional<Block> next_whole();
 
   [[nodiscard]] const Damage& damage() const { return damage_; }
   /// How far into the stream the blocks so far reach, damaged ones included and a torn one not.
   [[nodiscard]] std::uint64_t stream_end() const { return stream_end_; }
+  /// How much of the file has been read.
+  [[nodiscard]] std::uint64_t offset() const { return offset_; }
 
  private:
   /// Up to `size` bytes at the reading position.

@@ -7,13 +7,24 @@ namespace stepscope::store {
 RecordReader::RecordReader(const std::filesystem::path& log_path)
     : ring_(RingSnapshot::read(ring_path_of(log_path))), blocks_(log_path) {}
 
+RecordReader RecordReader::following(const std::filesystem::path& log_path) {
+  RecordReader reader{BlockReader(log_path)};
+  reader.followed_log_ = log_path;
+  return reader;
+}
+
+void RecordReader::stop_following() {
+  if (followed_log_) ring_ = RingSnapshot::read(ring_path_of(*followed_log_));
+  followed_log_.reset();
+}
+
 bool RecordReader::refill() {
   const std::size_t unread = std::exchange(records_, {}).size();
   const bool block_was_torn = blocks_.damage().torn_tail && !log_is_read_;
   if (unread > 0 && !block_was_torn) ++malformed_records_;
   if (log_is_read_) return false;
 
-  if (const std::optional<Block> block = blocks_.next()) {
+  if (const std::optional<Block> block = followed_log_ ? blocks_.next_whole() : blocks_.next()) {
     records_ = block->payload;
     if (blocks_.damage().torn_tail && block->stream_offset != kOutsideStream) {
       torn_block_end_ = block->stream_offset + block->payload.size();
@@ -21,6 +32,7 @@ bool RecordReader::refill() {
     return true;
   }
 
+  if (followed_log_) return false;
   log_is_read_ = true;
   if (!ring_) return false;
   auto rest =

@@ -16,6 +16,12 @@ class RecordReader {
   /// Throws Error if the file is unreadable, is not a log, or has a newer format.
   explicit RecordReader(const std::filesystem::path& log_path);
 
+  /// For a log that may still grow: `next` gives the records of whole blocks only, and may be
+  /// called again after it has returned nothing.
+  static RecordReader following(const std::filesystem::path& log_path);
+  /// The process is gone. `next` goes on through a torn block and the ring, to the end.
+  void stop_following();
+
   /// The next record, valid until the one after it.
   std::optional<RawRecord> next() {
     do {
@@ -27,8 +33,11 @@ class RecordReader {
   /// Complete once `next` has returned nothing.
   [[nodiscard]] Damage damage() const;
   [[nodiscard]] const std::optional<RingSnapshot>& ring() const { return ring_; }
+  [[nodiscard]] std::uint64_t bytes_read() const { return blocks_.offset(); }
 
  private:
+  explicit RecordReader(BlockReader blocks) : blocks_(std::move(blocks)) {}
+
   bool refill();
 
   std::optional<RingSnapshot> ring_;  // Declared first: it must be read before the log.
@@ -36,6 +45,7 @@ class RecordReader {
   std::string_view records_;
   std::string ring_records_;
   std::optional<std::uint64_t> torn_block_end_;  ///< Its stream offset where the file ends.
+  std::optional<std::filesystem::path> followed_log_;
   std::uint64_t malformed_records_ = 0;
   bool log_is_read_ = false;
   bool ring_mends_tail_ = false;

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "export/step_rows.hpp"
+
+namespace stepscope::present {
+
+/// Writes a run in the Trace Event JSON format, which Perfetto and Chrome open: a process for each
+/// rank, with steps and phases as slices and memory as counters. Throws Error if it cannot be read.
+void write_perfetto(const std::filesystem::path& run, const TextSink& out);
+
+}  // namespace stepscope::present

@@ -1,0 +1,34 @@
+// A run's present state in Prometheus's text format, version 0.0.4.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "analyze/feed.hpp"
+
+namespace stepscope::present {
+
+class PrometheusText {
+ public:
+  /// Throws Error if the run cannot be read.
+  explicit PrometheusText(const std::filesystem::path& run);
+
+  /// Reads what is new, and gives the whole text.
+  std::string render();
+  /// As of the last `render`.
+  [[nodiscard]] bool is_running() const { return is_running_; }
+
+ private:
+  std::filesystem::path run_;
+  analyze::Feed feed_;  ///< Of the lowest rank.
+  std::map<std::string, double> latest_;
+  bool is_running_ = true;
+};
+
+/// Replaces `path` atomically, as node_exporter's textfile collector needs. With `follow`, does so
+/// every few seconds until the run is over. Throws Error if it cannot.
+void export_prometheus(const std::filesystem::path& run, const std::filesystem::path& path,
+                       bool follow);
+
+}  // namespace stepscope::present

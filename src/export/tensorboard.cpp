@@ -1,0 +1,172 @@
+#include "export/tensorboard.hpp"
+
+#include <bit>
+#include <cerrno>
+#include <cmath>
+#include <fstream>
+#include <limits>
+
+#include "analyze/feed.hpp"
+#include "analyze/summary.hpp"
+#include "export/summary_json.hpp"
+#include "store/crc32c.hpp"
+#include "store/json.hpp"
+#include "store/limits.hpp"
+
+namespace stepscope::present {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kPointsAtOnce = 10'000;
+
+/// A protocol buffer message. The field numbers below are those of TensorBoard's event.proto,
+/// summary.proto and tensor.proto.
+class Message {
+ public:
+  Message& integer(unsigned field, std::int64_t value) {
+    key(field, 0);
+    store::append_varint(bytes_, static_cast<std::uint64_t>(value));
+    return *this;
+  }
+  template <class Real>
+  Message& real(unsigned field, Real value) {
+    key(field, sizeof value == 8 ? 1 : 5);
+    store::append_word(bytes_, value);
+    return *this;
+  }
+  Message& text(unsigned field, std::string_view value) {
+    key(field, 2);
+    store::append_text(bytes_, value);
+    return *this;
+  }
+  Message& message(unsigned field, const Message& value) { return text(field, value.bytes_); }
+
+  [[nodiscard]] const std::string& bytes() const { return bytes_; }
+
+ private:
+  void key(unsigned field, unsigned wire_type) {
+    store::append_varint(bytes_, field << 3 | wire_type);
+  }
+
+  std::string bytes_;
+};
+
+void append_checked(std::string& out, std::string_view bytes) {
+  out += bytes;
+  store::append_word(out, std::rotr(store::crc32c(bytes), 15) + 0xA282EAD8U);
+}
+
+void append_record(std::string& out, const Message& event) {
+  std::string length;
+  store::append_word(length, static_cast<std::uint64_t>(event.bytes().size()));
+  append_checked(out, length);
+  append_checked(out, event.bytes());
+}
+
+void append_summary(std::string& out, double time_s, std::int64_t step, const Message& summary) {
+  append_record(out, Message().real(1, time_s).integer(2, step).message(5, summary));
+}
+
+void append_text(std::string& out, double time_s, std::int64_t step, std::string_view name,
+                 std::string_view markdown) {
+  constexpr int kStringType = 7;
+  const Message tensor = Message().integer(1, kStringType).message(2, {}).text(8, markdown);
+  const Message metadata = Message().message(1, Message().text(1, "text"));
+  const std::string tag = std::string(analyze::kOwnPrefix).append(name);
+  append_summary(
+      out, time_s, step,
+      Message().message(1, Message().text(1, tag).message(9, metadata).message(8, tensor)));
+}
+
+/// JSON as a block of code in Markdown.
+std::string code_block(std::string_view json) {
+  const auto parsed = store::parse_json(json, store::kMaxConfigDepth + 1);
+  std::string block = "    ";
+  for (const char c : store::dump_json(parsed.value_or(store::Json::object()), 2)) {
+    block += c;
+    if (c == '\n') block += "    ";
+  }
+  return block;
+}
+
+/// A protocol buffer with a string that is not UTF-8 cannot be read at all.
+std::string valid_utf8(const std::string& name) {
+  const bool ascii = std::ranges::all_of(name, [](char c) { return (c & 0x80) == 0; });
+  return ascii ? name : store::Json::parse(store::dump_json(name)).get<std::string>();
+}
+
+/// Events hold 32 bits. A larger finite value stays finite.
+float narrow(double value) {
+  constexpr double kMax = std::numeric_limits<float>::max();
+  return static_cast<float>(std::isfinite(value) ? std::clamp(value, -kMax, kMax) : value);
+}
+
+void export_rank(const fs::path& run, int rank, const analyze::Summary& summary,
+                 const fs::path& path) {
+  std::error_code error;
+  if (fs::create_directories(path.parent_path(), error); error) {
+    throw Error("cannot create " + path.parent_path().string() + ": " + error.message());
+  }
+  std::ofstream file(path, std::ios::binary);
+  analyze::Row last{.wall_ns = summary.attempts.front().start_wall_ns};
+  file << tensorboard_opening(last.time_s(), summary.config_json);
+  analyze::Feed feed(run, rank);
+  // A live run is written as far as it had come.
+  const std::uint64_t end = feed.total_bytes();
+  const bool is_live = summary.status == Status::running;
+  while (file && !(is_live && feed.bytes_read() > end)) {
+    const std::vector<analyze::Row> rows = feed.read(kPointsAtOnce);
+    if (rows.empty()) break;
+    file << tensorboard_scalars(rows);
+    last = rows.back();
+  }
+  file << tensorboard_closing(last.time_s(), summary.attempts.back().last_step.value_or(last.step),
+                              store::name_of(summary.status), summary_json(summary));
+  file.close();
+  if (!file) throw Error("cannot write " + path.string() + ": " + store::describe_errno(errno));
+}
+
+}  // namespace
+
+fs::path tensorboard_file(const fs::path& run, int rank) {
+  const fs::path id = fs::weakly_canonical(run).filename();
+  return fs::path(id.string() + (rank == 0 ? "" : "-rank" + std::to_string(rank))) /
+         "events.out.tfevents.stepscope";
+}
+
+std::string tensorboard_opening(double time_s, std::string_view config_json) {
+  std::string out;
+  append_record(out, Message().real(1, time_s).text(3, "brain.Event:2"));
+  append_text(out, time_s, 0, "config", code_block(config_json));
+  return out;
+}
+
+std::string tensorboard_scalars(std::span<const analyze::Row> rows) {
+  std::string out;
+  for (const analyze::Row& row : rows) {
+    Message summary;
+    for (const analyze::Point& point : row.points) {
+      summary.message(1, Message().text(1, valid_utf8(point.name)).real(2, narrow(point.value)));
+    }
+    append_summary(out, row.time_s(), row.step, summary);
+  }
+  return out;
+}
+
+std::string tensorboard_closing(double time_s, std::int64_t step, std::string_view status,
+                                std::string_view summary_json) {
+  std::string out;
+  append_text(out, time_s, step, "status", status);
+  append_text(out, time_s, step, "summary", code_block(summary_json));
+  return out;
+}
+
+void export_tensorboard(const fs::path& run, const fs::path& log_directory) {
+  const analyze::Summary summary = analyze::summarize(run);
+  for (const analyze::RankSummary& rank : summary.ranks) {
+    export_rank(run, rank.rank, summary, log_directory / tensorboard_file(run, rank.rank));
+  }
+}
+
+}  // namespace stepscope::present

@@ -1,0 +1,17 @@
+// Looks at an artifact's files. These calls wait on the disk, so they are not for the training
+// thread.
+#pragma once
+
+#include <atomic>
+
+#include "store/artifact_note.hpp"
+
+namespace stepscope::record {
+
+/// Fills in the manifest of a local artifact. Throws Error if its path cannot be read.
+void list_files(store::ArtifactNote& artifact);
+
+/// Adds the digest of each listed file that is still as it was listed. False if one got none.
+bool add_digests(store::ArtifactNote& artifact, const std::atomic<bool>& give_up);
+
+}  // namespace stepscope::record

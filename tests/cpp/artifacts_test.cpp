@@ -1,0 +1,33 @@
+#include "analyze/artifacts.hpp"
+
+#include "export/artifacts_view.hpp"
+#include "record/artifact_writer.hpp"
+#include "record/recorder.hpp"
+#include "support.hpp"
+
+namespace stepscope::test {
+namespace {
+
+class Artifacts : public InDirectory {};
+
+TEST_F(Artifacts, WhatEveryAttemptUsedIsListedOnceAndALongListIsCut) {
+  write_file(directory / "data", "12345");
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    record::Recorder recorder(directory / "runs", {.run = {.resume_from_step = 0}});
+    record::ArtifactWriter writer(recorder.journal(), /*with_digests=*/true);
+    writer.add(/*made=*/false, "dataset", directory / "data", 0);
+    for (int step = 1; step <= 7; ++step) writer.add(/*made=*/true, "model", "s3://b/\x1b", step);
+    writer.finish(std::chrono::hours(1));
+  }
+  const auto artifacts = analyze::read_artifacts(store::find_run(directory / "runs"));
+  ASSERT_EQ(artifacts.size(), 15U);
+  EXPECT_EQ(present::artifacts_json(artifacts)[0]["files"][0]["sha256"],
+            "5994471abb01112afcc18159f6cc74b4f511b99806da59b3caf5a9c173cacfc5");
+  const std::string text = present::artifacts_section(artifacts, /*color=*/false);
+  EXPECT_NE(text.find("5 B  " + (directory / "data").string()), std::string::npos) << text;
+  EXPECT_NE(text.find("3 more in --json"), std::string::npos) << text;
+  EXPECT_EQ(text.find('\x1b'), std::string::npos);
+}
+
+}  // namespace
+}  // namespace stepscope::test
