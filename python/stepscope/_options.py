@@ -13,6 +13,9 @@ class Options(NamedTuple):
     finish_timeout_s: float = 30.0
     timing_log: str | None = None
     quiet: bool = False
+    trackers: tuple[dict[str, Any], ...] = ()
+    log_strategy: str = "main"
+    artifact_digests: bool = False
 
 
 def whole_number(value: Any, lowest: int) -> int:
@@ -49,18 +52,36 @@ def _switch(value: Any) -> bool:
     return word in {"1", "true", "yes", "on"}
 
 
-_PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
+def _trackers(value: Any) -> tuple[dict[str, Any], ...]:
+    from stepscope.trackers._registry import parse_trackers
+
+    return parse_trackers(value)
+
+
+def _strategy(value: Any) -> str:
+    if value not in ("main", "node", "all"):
+        raise ValueError
+    return str(value)
+
+
+# With what to give instead of a wrong value, or None if the parser's own error says that.
+_PARSERS: dict[str, tuple[Callable[[Any], Any], str | None]] = {
     "scan_step": (_steps, "a step number from 1, or several"),
     "timing_log": (_file_path, "the path of a file"),
     "finish_timeout_s": (_seconds, "a number of seconds, 0 or more"),
     "quiet": (_switch, "true or false"),
+    "trackers": (_trackers, None),
+    "log_strategy": (_strategy, "main, node or all"),
+    "artifact_digests": (_switch, "true or false"),
 }
 
 
-def checked(name: str, value: Any, parse: Callable[[Any], Any], expected: str) -> Any:
+def checked(name: str, value: Any, parse: Callable[[Any], Any], expected: str | None) -> Any:
     try:
         return parse(value)
     except (TypeError, ValueError):
+        if expected is None:
+            raise
         raise ValueError(f"{name} cannot be {value!r}; give {expected}") from None
 
 

@@ -7,9 +7,11 @@ import contextlib
 import os
 import sys
 import threading
+import time
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _core, _software
+from stepscope._artifacts import location_of
 from stepscope._config import clean_text, config_json
 from stepscope._deferred import Deferred
 from stepscope._guard import describe, guarded, warn
@@ -24,7 +26,10 @@ if TYPE_CHECKING:
     from types import TracebackType
 
     from stepscope._torch.watcher import Watcher
+    from stepscope.trackers._senders import Senders
 
+# Stands for "for ever", which the waiting calls do not take.
+_LONGEST_WAIT_S = 1e6
 
 _open_runs: list[RecordingRun] = []
 before_start: list[Callable[[], None]] = []
@@ -107,6 +112,9 @@ class RecordingRun(Run):
         self._earlier_error = id(getattr(sys, "last_value", None))
         # An instance attribute, so that a call reaches C++ with no Python frame between.
         self.log = self._values.native.log  # type: ignore[method-assign]
+        self._artifacts = _core.ArtifactWriter(self.recorder, options.artifact_digests)
+        self._timeout_s = min(options.finish_timeout_s, _LONGEST_WAIT_S)
+        self._senders = self._start_senders() if options.trackers else None
         atexit.register(self._end_at_exit)
         self._end_with_worker_process()
         _open_runs.append(self)
@@ -121,6 +129,12 @@ class RecordingRun(Run):
     def is_measuring(self) -> bool:
         """Whether it takes steps and not only values."""
         return self._marks_steps or (self.watcher is not None and self.watcher.is_watching)
+
+    @guarded("trackers")
+    def _start_senders(self) -> Senders | None:
+        from stepscope.trackers._senders import Senders
+
+        return Senders(self.recorder, self.options, self._timeout_s)
 
     @guarded("torch")
     def _start_watcher(self) -> Watcher | None:
@@ -222,6 +236,18 @@ class RecordingRun(Run):
         elif (watcher := self._start_watcher()) is not None:
             watcher.count_given(batch, counts)
 
+    def log_artifact(self, path: str | os.PathLike[str], *, kind: str = "other") -> None:
+        self._add_artifact(True, path, kind)
+
+    def use_artifact(self, path: str | os.PathLike[str], *, kind: str = "other") -> None:
+        self._add_artifact(False, path, kind)
+
+    @guarded("artifacts")
+    def _add_artifact(self, made: bool, path: str | os.PathLike[str], kind: str) -> None:
+        if self.recorder.active:
+            step = self.recorder.last_step
+            self._artifacts.add(made, clean_text(str(kind)), location_of(path), step)
+
     def close(self) -> None:
         self.end(None)
 
@@ -259,14 +285,20 @@ class RecordingRun(Run):
         finished = status == _core.Status.finished
         self.failed = not finished
         _open_runs.remove(self)
+        deadline = time.monotonic() + self._timeout_s
+        is_discarded = finished and not self.keep_if_untrained and self.recorder.last_step == 0
+        if is_discarded and self._senders is not None:
+            self._senders.abandon()
         try:
             self._detach(finished)
         finally:
+            # Digests must leave the trackers some of the time.
+            self._artifacts.finish(self._timeout_s / (2 if self._senders else 1))
             written = self.recorder.close(
                 status, "" if finished or error is None else describe(error)
             )
             self._values.native.release()
-        if finished and not self.keep_if_untrained and self.recorder.last_step == 0:
+        if is_discarded:
             self.recorder.delete_files()
             written = False
         if written and self.options.timing_log:
@@ -275,6 +307,8 @@ class RecordingRun(Run):
             self._print_brief()
         while written and self.after_end:
             self.after_end.pop(0)()
+        if self._senders is not None:
+            self._senders.finish(deadline)
 
     def _append_timing(self, path: str) -> None:
         try:

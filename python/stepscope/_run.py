@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    import os
     from collections.abc import Mapping
     from pathlib import Path
     from types import TracebackType
@@ -61,6 +62,15 @@ class Run:
         Give the batch (a mapping with `input_ids`, and `attention_mask` and `labels` if it has
         them), or the counts as numbers or scalar tensors. A count overrides the batch's.
         """
+
+    def log_artifact(self, path: str | os.PathLike[str], *, kind: str = "other") -> None:
+        """Records that the run made a file, a directory or what a URI names, such as a "model".
+
+        What is kept is a manifest of names, sizes and times. The files are not copied.
+        """
+
+    def use_artifact(self, path: str | os.PathLike[str], *, kind: str = "other") -> None:
+        """The same for something that the run reads, such as a "dataset"."""
 
     def close(self) -> None:
         """Ends the run as finished, removes every hook, and prints a short summary."""

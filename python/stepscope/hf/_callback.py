@@ -9,6 +9,7 @@ from stepscope import _core
 from stepscope._adapter import Adapter
 from stepscope._guard import guarded
 from stepscope.hf import _compat
+from stepscope.hf._lineage import base_model
 from stepscope.hf._trainer_hooks import wrap_trainer
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
         )
         if run is not None:
             self._attach(run, trainer, kwargs.get("model"), kwargs.get("optimizer"))
+            if args.should_save:
+                self._record_inputs(run, kwargs.get("model"))
             for callback in ours:
                 callback._joined(run)
 
@@ -86,6 +89,13 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
         if trainer is not None:
             wrap_trainer(trainer, run, watcher)
 
+    @guarded("artifacts")
+    def _record_inputs(self, run: RecordingRun, model: Any) -> None:
+        if location := base_model(model):
+            run.use_artifact(location, kind="model")
+        if checkpoint := _compat.training_argument("resume_from_checkpoint"):
+            run.use_artifact(checkpoint, kind="checkpoint")
+
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if self._leads and self._run is not None:
             self._run.end_step(state.global_step)
@@ -98,6 +108,11 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
             self._run.log(
                 {name: value for name, value in theirs if _is_scalar(value)}, state.global_step
             )
+
+    @guarded("artifacts")
+    def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._leads and self._run is not None and args.should_save:
+            self._run.log_artifact(_compat.checkpoint_directory(args, state), kind="checkpoint")
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._end(None)

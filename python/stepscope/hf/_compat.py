@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 SAVE_CHECKPOINT = "_save_checkpoint"
 RUN_EPOCH = "_run_epoch"
 LOG_SAVE_EVALUATE = "_maybe_log_save_evaluate"
+TRAINING_LOOP = "_inner_training_loop"
 
 
 def find_trainer(state: Any) -> tuple[Any, int]:
@@ -28,6 +29,21 @@ def find_trainer(state: Any) -> tuple[Any, int]:
             trainer, call = owner, id(frame)
         frame = frame.f_back
     return trainer, call
+
+
+def training_argument(name: str) -> Any:
+    """An argument of the training loop whose event is being handled. Callbacks get none of them."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != TRAINING_LOOP:
+        frame = frame.f_back
+    return None if frame is None else frame.f_locals.get(name)
+
+
+def checkpoint_directory(args: Any, state: Any) -> str:
+    """A hyperparameter search saves each trial into a folder of its own."""
+    trial = training_argument("trial")
+    folder = args.output_dir if trial is None else find_trainer(state)[0]._get_output_dir(trial)
+    return f"{folder}/checkpoint-{state.global_step}"
 
 
 def loop_methods(trainer: Any) -> list[tuple[Any, str]]:

@@ -1,0 +1,106 @@
+"""`stepscope sync`: sends a run to a tracker, from where the last sender stopped."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from typing import TYPE_CHECKING
+
+from stepscope import _core
+from stepscope._commands import Parser
+from stepscope.trackers._child import limit_client_patience, tell
+from stepscope.trackers._follower import Follower, UndeliveredError, cause_of
+from stepscope.trackers._registry import parse_trackers, require_package, with_environment
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+_UNDELIVERED = 1
+_TRIES = 5
+_BAR_COLUMNS = 30
+# A live run's records reach its file within half a second.
+_WRITER_LAG_S = 0.7
+
+
+class _Progress:
+    """A bar on a terminal, and nothing in a log."""
+
+    def __init__(self, follower: Follower, name: str) -> None:
+        self._follower, self._name = follower, name
+        # The stdout tracker's lines would run into it.
+        self._is_shown = sys.stderr.isatty() and not (name == "stdout" and sys.stdout.isatty())
+
+    def show(self, share: float) -> None:
+        if self._is_shown:
+            share = min(share, 1)
+            bar = ("#" * int(share * _BAR_COLUMNS)).ljust(_BAR_COLUMNS, ".")
+            line = f"{self._name} [{bar}] {share:4.0%}  {self._follower.rows_sent:,} rows"
+            print(f"\r{line}\x1b[K", end="", file=sys.stderr, flush=True)
+
+    def clear(self) -> None:
+        if self._is_shown:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _is_live(run: _core.RecordedRun) -> bool:
+    return bool(json.loads(run.summary_json())["status"] == "running")
+
+
+def _send(run: _core.RecordedRun, follower: Follower, follow: bool) -> bool:
+    name = follower.cursor.spec["name"]
+    progress = _Progress(follower, name)
+
+    def on_failure(error: Exception, failures: int) -> None:
+        if failures >= _TRIES and not (follow and _is_live(run)):
+            raise UndeliveredError(cause_of(error))
+        if failures == 1:
+            progress.clear()
+            tell(f"{name}: {cause_of(error)}. Trying again.")
+
+    try:
+        try:
+            follower.run(follow=follow, on_failure=on_failure, on_progress=progress.show)
+        finally:
+            progress.clear()
+    except Exception as error:
+        tell(f"{name}: {cause_of(error)}. Run this again to send the rest.")
+        return False
+    news = f"sent {follower.rows_sent:,} rows" if follower.rows_sent else "has no new rows to send"
+    tell(f"{name}: {news}" + ("" if follower.has_ended else "; the run is still going"))
+    return True
+
+
+def main(words: Sequence[str]) -> int:
+    parser = Parser(
+        prog="stepscope sync",
+        description="Sends a live, finished or killed run to a tracker. It goes on from where the "
+        "last sender stopped, so nothing is sent twice.",
+    )
+    parser.add_argument("directory", metavar="DIR", help="a run, or a directory for its newest")
+    parser.add_argument(
+        "--to",
+        required=True,
+        metavar="TRACKER",
+        help="wandb, mlflow, tensorboard, aim, jsonl or stdout; or JSON with settings, such as "
+        '\'{"name": "wandb", "project": "p"}\'',
+    )
+    parser.add_argument("--follow", action="store_true", help="keep sending until the run is over")
+    parser.add_argument("--rank", type=int, default=0, metavar="N", help="default: %(default)s")
+    arguments = parser.parse_args(words)
+    specs = parse_trackers(arguments.to)
+    if len(specs) != 1:
+        parser.error("--to takes one tracker")
+    if not 0 <= arguments.rank < 2**31:
+        parser.error("--rank must be 0 or more")
+    require_package(specs[0]["name"])
+    run = _core.RecordedRun(arguments.directory)
+    directory = run.directory.resolve()
+    _core.read_opening(directory, arguments.rank)  # Refuses a rank that has no log.
+
+    if not arguments.follow and _is_live(run):
+        time.sleep(_WRITER_LAG_S)
+    limit_client_patience()
+    follower = Follower(directory, arguments.rank, with_environment(specs[0]))
+    follower.cursor.adopt_earlier()
+    return 0 if _send(run, follower, arguments.follow) else _UNDELIVERED

@@ -1,0 +1,67 @@
+"""Aim. A series keeps one value for each step, so each later attempt gets a context of its own."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import aim
+
+from stepscope.trackers._interface import Source, Tracker
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from stepscope._core import Row
+
+
+def _storable(value: Any) -> Any:
+    """Aim stores integers of 64 bits."""
+    if isinstance(value, dict):
+        return {key: _storable(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_storable(item) for item in value]
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
+
+
+class Aim(Tracker):
+    def __init__(
+        self,
+        source: Source,
+        repo: str | None = None,
+        experiment: str | None = None,
+        run_name: str | None = None,
+    ) -> None:
+        super().__init__(source)
+        state = source.state
+        # The cursor's lock makes us the only writer, so a lock in Aim is a killed sender's.
+        self._run = aim.Run(
+            state.get("run"),
+            repo=repo or state.setdefault("repo", str(Path(aim.Repo.default_repo_path()))),
+            experiment=experiment,
+            force_resume=True,
+            system_tracking_interval=None,
+            capture_terminal_logs=False,
+        )
+        state["run"] = self._run.hash
+        self._run.name = (run_name or source.run_id) + source.name.removeprefix(source.run_id)
+        self._run["hparams"] = _storable(source.config)
+        self._run["stepscope"] = {"run_id": source.run_id, "rank": source.rank, "status": "running"}
+
+    def send(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            context = {"attempt": row.attempt} if row.attempt > 1 else {}
+            for name, value in row.metrics.items():
+                # The public `track` would date a backlog by when it was sent.
+                self._run._tracker._track(value, row.time_s, name, row.step, context=context)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        figures = {key: value for key, value in summary.items() if key != "config"}
+        self._run["stepscope", "summary"] = _storable(figures)
+        self._run["stepscope", "status"] = summary["status"]
+
+    def close(self) -> None:
+        self._run.close()
+
+
+TRACKER = Aim

@@ -1,0 +1,108 @@
+"""The sender that runs beside training: `stepscope sync --follow` that never gives up by itself."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import select
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stepscope.trackers._follower import Follower, cause_of
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from stepscope.trackers._interface import Tracker
+
+JOB_VARIABLE = "_STEPSCOPE_SENDER"
+_LONGEST_WAIT_FOR_RANKS_S = 5.0
+# Nobody waits for the sender of a killed job, so a short finish_timeout_s need not cut it off.
+_SHORTEST_ORPHAN_PATIENCE_S = 30.0
+
+
+def tell(message: str) -> None:
+    with contextlib.suppress(ValueError, OSError):
+        print(f"stepscope: {message}", file=sys.stderr, flush=True)
+
+
+def tell_unfinished(name: str, command: str) -> None:
+    tell(f"{name} does not have all of this run. To send the rest:\n  {command}")
+
+
+def limit_client_patience() -> None:
+    """The follower retries from the store. A client's own retries would only delay it."""
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+
+
+def follow(
+    follower: Follower, timeout_s: float, make_tracker: Callable[..., Tracker] | None = None
+) -> bool:
+    """Returns whether the whole run was delivered."""
+    name = follower.cursor.spec["name"]
+    warned = False
+
+    def warn_once(error: Exception, _: int) -> None:
+        nonlocal warned
+        if not warned:
+            tell(f"{name}: {cause_of(error)}. Training goes on, and sending is tried again.")
+        warned = True
+
+    try:
+        follower.wait_for_training()
+        follower.run(
+            follow=True,
+            on_failure=warn_once,
+            wait_for_ranks_s=min(timeout_s / 2, _LONGEST_WAIT_FOR_RANKS_S),
+            make_tracker=make_tracker,
+        )
+    except Exception as error:
+        if not follower.is_stopped:
+            tell(f"{name}: {cause_of(error)}. Training goes on without it.")
+        return False
+    return True
+
+
+class _ErrorOutput(io.FileIO):
+    """The reader of a killed job's output may be gone too. That must not fail a client's call."""
+
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(OSError):
+            return super().write(data)
+        return len(data)
+
+
+def _watch_parent(follower: Follower, parent: int, timeout_s: float) -> None:
+    """A living parent ends this process at its deadline. After a kill, that falls to us."""
+    while os.getppid() == parent and not select.select([0], [], [], 1)[0]:
+        pass
+    follower.hurry()
+    while os.getppid() == parent:
+        time.sleep(1)
+    orphaned_at = time.monotonic()
+    patience_s = max(timeout_s, _SHORTEST_ORPHAN_PATIENCE_S)
+    while time.monotonic() < max(orphaned_at, follower.healthy_at) + patience_s:
+        time.sleep(1)
+    tell_unfinished(follower.cursor.spec["name"], follower.command)
+    os._exit(1)
+
+
+def main() -> None:
+    directory, rank, spec, timeout_s, parent = json.loads(os.environ.pop(JOB_VARIABLE))
+    output = _ErrorOutput(2, "w", closefd=False)
+    sys.stderr = io.TextIOWrapper(output, errors="backslashreplace", line_buffering=True)
+    if spec["name"] != "stdout":  # The job's output is its own.
+        sys.stdout = sys.stderr
+    limit_client_patience()
+    follower = Follower(Path(directory), rank, spec)
+    threading.Thread(target=_watch_parent, args=(follower, parent, timeout_s), daemon=True).start()
+    delivered = follow(follower, timeout_s)
+    if not delivered and os.getppid() != parent:
+        tell_unfinished(spec["name"], follower.command)
+    sys.exit(0 if delivered else 1)

@@ -1,0 +1,49 @@
+"""Fits names and nested values to what trackers take."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Mapping
+from typing import Any
+
+# Not figures of the run: its settings, and the version of the summary's own layout.
+_NOT_FIGURES = ("config", "schema")
+
+
+def changed_name(name: str, allowed: str, max_bytes: int) -> str:
+    """`name` with only the characters in the class `allowed`. A hash keeps it distinct."""
+    kept = re.sub(f"[^{allowed}]", "_", name).encode()[: max_bytes - 9].decode(errors="ignore")
+    return f"{kept}-{zlib.crc32(name.encode()):08x}"
+
+
+def flatten(nested: Mapping[str, Any], separator: str, prefix: str = "") -> dict[str, Any]:
+    """Of two paths that spell one name, as in {"a.b": 1, "a": {"b": 2}}, the later gets a "_"."""
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        is_branch = isinstance(value, Mapping) and value
+        leaves = flatten(value, separator, key + separator) if is_branch else {key: value}
+        for name, leaf in leaves.items():
+            name = prefix + name
+            while name in flat:
+                name += "_"
+            flat[name] = leaf
+    return flat
+
+
+def final_figures(summary: Mapping[str, Any]) -> dict[str, float]:
+    """The summary's known numbers, such as "stepscope/summary/tokens/per_second"."""
+    figures = {key: value for key, value in summary.items() if key not in _NOT_FIGURES}
+    flat = flatten(figures, "/", "stepscope/summary/")
+    return {name: value for name, value in flat.items() if type(value) in (int, float)}
+
+
+def last_step(summary: Mapping[str, Any]) -> int:
+    steps = (attempt["last_step"] for attempt in reversed(summary["attempts"]))
+    return next((step for step in steps if step is not None), 0)
+
+
+def artifact_name(artifact: Mapping[str, Any]) -> str:
+    """The last part of its path, in characters that every tracker takes."""
+    name = artifact["path"].rstrip("/").rpartition("/")[2]
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:64].strip(".") or "artifact"

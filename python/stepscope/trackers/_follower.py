@@ -1,0 +1,226 @@
+"""Moves one rank's rows from the store to one tracker. It holds one batch, whatever the backlog."""
+
+from __future__ import annotations
+
+import json
+import math
+import threading
+import time
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from stepscope import _core
+from stepscope._guard import describe
+from stepscope.trackers._cursor import Cursor, sync_command
+from stepscope.trackers._interface import RefusedError, Source, Tracker
+from stepscope.trackers._registry import Spec, lacks_password, load_tracker
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from pathlib import Path
+
+_BATCH_POINTS = 1000
+_POLL_S = 1.0
+_HURRIED_POLL_S = 0.05
+_FIRST_RETRY_S = 0.25
+_LAST_RETRY_S = 8.0
+
+
+class UndeliveredError(Exception):
+    """Some of the run is not in the tracker."""
+
+
+def cause_of(error: Exception) -> str:
+    """One line, with no secret in it."""
+    known = isinstance(error, (RefusedError, UndeliveredError, ModuleNotFoundError))
+    text = " ".join((str(error) if known else describe(error)).split()).rstrip(".")
+    return _core.redact_message(text.encode(errors="replace").decode()).decode(errors="replace")
+
+
+class Follower:
+    def __init__(self, directory: Path, rank: int, spec: Spec) -> None:
+        self.directory, self.rank = directory, rank
+        self.cursor = Cursor(directory, rank, spec)
+        #: When a round last went through, on the monotonic clock.
+        self.healthy_at = time.monotonic()
+        self.rows_sent = 0
+        self.has_ended = False
+        self.hurried = threading.Event()
+        self.is_stopped = False
+        self._tracker: Tracker | None = None
+        self._rows: list[_core.Row] = []
+        self._artifacts: deque[dict[str, Any]] = deque()
+        self._artifacts_seen = 0
+        self._alone_since = math.inf
+
+    @property
+    def command(self) -> str:
+        return sync_command(self.directory, self.rank, self.cursor.spec)
+
+    def hurry(self) -> None:
+        """Training is over, and somebody is waiting."""
+        self.hurried.set()
+
+    def stop(self) -> None:
+        """Makes `run` give up after the call that it is in."""
+        self.is_stopped = True
+        self.hurry()
+
+    def wait_for_training(self) -> None:
+        """Returns at the first step or logged value, or at the end, and touches nothing till then.
+
+        `stepscope run` deletes a run whose optimizer never stepped. No tracker should hear of it.
+        """
+        feed = _core.Feed(self.directory, self.rank, 0)
+        while feed.status() == "running":
+            names = (name for row in feed.read(_BATCH_POINTS) for name in row.metrics)
+            if any(not name.startswith("stepscope/system/") for name in names):
+                return
+            self._pause(_POLL_S)
+
+    def run(
+        self,
+        *,
+        follow: bool,
+        on_failure: Callable[[Exception, int], None],
+        on_progress: Callable[[float], None] = lambda share: None,
+        wait_for_ranks_s: float = math.inf,
+        make_tracker: Callable[..., Tracker] | None = None,
+    ) -> None:
+        """Sends what is there or, with `follow`, all until the run is over.
+
+        `on_failure` gets each error and how many came in a row. It raises to give up. Other ranks
+        get `wait_for_ranks_s` to end after this one, before its status stands for the run's.
+        """
+        self._make_tracker = make_tracker or load_tracker(self.cursor.spec["name"])
+        self._wait_for_ranks_s = wait_for_ranks_s if follow else math.inf
+        try:
+            while not self.cursor.acquire():
+                if not follow:
+                    raise UndeliveredError("another process is sending this run there")
+                self._pause(_POLL_S)
+            for key, value in self.cursor.spec.items():
+                if lacks_password(value):
+                    raise RefusedError(f"{key} was saved without its credentials; give it whole")
+            # Saved at once, so that `sync` finds the settings even if nothing ever answers.
+            self.cursor.save()
+            self._position = self.cursor.position
+            self._feed = _core.Feed(self.directory, self.rank, self._position.rows)
+            self._send_all(follow, on_failure, on_progress)
+        finally:
+            self.cursor.release()
+
+    def _send_all(
+        self,
+        follow: bool,
+        on_failure: Callable[[Exception, int], None],
+        on_progress: Callable[[float], None],
+    ) -> None:
+        # Without `follow`, a run that grows faster than it can be sent must not hold us for ever.
+        last_byte = math.inf if follow else self._feed.total_bytes()
+        failures, is_done = 0, False
+        while not self.is_stopped:
+            try:
+                if is_done:
+                    self._close()
+                    return
+                was_busy = self._send_batch()
+                self.has_ended = not was_busy and self._send_ending()
+            except (RefusedError, ImportError):
+                raise
+            except Exception as error:
+                failures += 1
+                on_failure(error, failures)
+                self._pause(min(_FIRST_RETRY_S * 2 ** min(failures - 1, 16), _LAST_RETRY_S), 1.0)
+                continue
+            failures, self.healthy_at = 0, time.monotonic()
+            on_progress(self._feed.bytes_read() / max(self._feed.total_bytes(), 1))
+            has_all = self._feed.bytes_read() > last_byte or not (follow or was_busy)
+            is_done = self.has_ended or has_all
+            if not is_done and not was_busy:
+                self._pause(_POLL_S)
+        raise UndeliveredError("sending was stopped")
+
+    def _pause(self, seconds: float, hurried_s: float = _HURRIED_POLL_S) -> None:
+        if self.is_stopped:
+            raise UndeliveredError("sending was stopped")
+        if self.hurried.is_set():
+            time.sleep(min(seconds, hurried_s))
+        else:
+            self.hurried.wait(seconds)
+
+    def _opened(self) -> Tracker:
+        """A tracker is opened only when there is something to send."""
+        if self._tracker is None:
+            attempt, world_size, started_s, config = _core.read_opening(self.directory, self.rank)
+            run_id = self.directory.name
+            source = Source(
+                run_id=run_id,
+                name=f"{run_id}-rank{self.rank}" if self.rank else run_id,
+                directory=self.directory,
+                rank=self.rank,
+                world_size=world_size,
+                attempt=attempt,
+                started_s=started_s,
+                config=json.loads(config or "{}"),
+                rows_sent=self._position.rows,
+                state=self.cursor.state,
+            )
+            settings = {key: value for key, value in self.cursor.spec.items() if key != "name"}
+            try:
+                self._tracker = self._make_tracker(source, **settings)
+            except TypeError as error:
+                raise RefusedError(describe(error)) from error
+            finally:
+                self.cursor.save()
+        return self._tracker
+
+    def _advance(self, **changes: Any) -> None:
+        self._position = self._position._replace(**changes)
+        if not self._opened().queues:
+            self.cursor.position = self._position
+            self.cursor.save()
+
+    def _send_batch(self) -> bool:
+        """False if there was nothing new."""
+        if not self._rows and not self._artifacts:
+            self._rows = self._feed.read(_BATCH_POINTS)
+            for artifact in json.loads(self._feed.take_artifacts_json()):
+                self._artifacts_seen += 1
+                if self._artifacts_seen > self._position.artifacts:
+                    self._artifacts.append(artifact)
+        was_busy = bool(self._rows or self._artifacts)
+        if self._rows:
+            self._opened().send(self._rows)
+            count, self._rows = len(self._rows), []
+            self.rows_sent += count
+            self._advance(rows=self._position.rows + count)
+        while self._artifacts:
+            self._opened().send_artifact(self._artifacts[0])
+            self._artifacts.popleft()
+            self._advance(artifacts=self._position.artifacts + 1)
+        return was_busy
+
+    def _send_ending(self) -> bool:
+        """False if the run is not over."""
+        own_status = self._feed.status()
+        if own_status == "running":
+            self._alone_since = math.inf
+            return False
+        summary = json.loads(_core.RecordedRun(self.directory).summary_json())
+        if summary["status"] == "running":
+            self._alone_since = min(self._alone_since, time.monotonic())
+            if time.monotonic() - self._alone_since < self._wait_for_ranks_s:
+                return False
+            summary["status"] = own_status
+        ending = f"{summary['status']} after {self._position.rows} rows"
+        if ending != self._position.ending:
+            self._opened().finish(summary)
+            self._advance(ending=ending)
+        return True
+
+    def _close(self) -> None:
+        if self._tracker is not None:
+            self._tracker.close()
+            self.cursor.position = self._position
+            self.cursor.save()

@@ -1,0 +1,39 @@
+"""One JSON object a line: the configuration, rows, artifacts and the summary."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from stepscope import _core
+from stepscope.trackers._file import ResumableFile
+from stepscope.trackers._interface import Source, Tracker
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+
+class Jsonl(Tracker):
+    def __init__(self, source: Source, dir: str | None = None) -> None:
+        super().__init__(source)
+        path = Path(dir or source.directory) / f"{source.name}.jsonl"
+        self._file = ResumableFile(path, source.state)
+        if self._file.is_empty or source.state.get("attempt") != source.attempt:
+            self._write("config", source.config)
+            source.state["attempt"] = source.attempt
+
+    def _write(self, kind: str, value: Mapping[str, Any]) -> None:
+        self._file.append(json.dumps({"type": kind, kind: value}).encode() + b"\n")
+
+    def send(self, rows: Sequence[_core.Row]) -> None:
+        self._file.append(_core.json_lines(rows))
+
+    def send_artifact(self, artifact: Mapping[str, Any]) -> None:
+        self._write("artifact", artifact)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        self._write("summary", summary)
+
+
+TRACKER = Jsonl

@@ -1,0 +1,204 @@
+"""MLflow. Its database keeps one of two equal points, so a repeated batch adds nothing."""
+
+from __future__ import annotations
+
+import functools
+import json
+import posixpath
+import re
+import zlib
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
+from mlflow.exceptions import MlflowException
+
+from stepscope.trackers._child import tell
+from stepscope.trackers._fitting import (
+    artifact_name,
+    changed_name,
+    final_figures,
+    flatten,
+    last_step,
+)
+from stepscope.trackers._follower import cause_of
+from stepscope.trackers._interface import RefusedError, Source, Tracker
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator, Mapping, Sequence
+
+    from stepscope._core import Row
+
+_NAME_BYTES = 250
+_NAME_CHARACTERS = r"\w./ -"
+_VALUE_CHARACTERS = 6000
+_BATCH_PARAMS = 100
+_BATCH_BYTES = 900_000
+_UPLOAD_TRIES = 3
+_STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
+_FINAL_CODES = ("INVALID_PARAMETER_VALUE", "UNAUTHENTICATED", "PERMISSION_DENIED")
+
+
+@functools.lru_cache(maxsize=2**17)
+def _key(name: str) -> str:
+    is_plain_path = posixpath.normpath(name) == name != "." and not name.startswith(("/", ".."))
+    if not is_plain_path:
+        return changed_name(name, r"\w -", _NAME_BYTES)
+    if re.fullmatch(f"[{_NAME_CHARACTERS}]+", name) and len(name.encode()) <= _NAME_BYTES:
+        return name
+    return changed_name(name, _NAME_CHARACTERS, _NAME_BYTES)
+
+
+def _text(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if len(text) <= _VALUE_CHARACTERS else text[: _VALUE_CHARACTERS - 3] + "..."
+
+
+def _param_batches(params: Mapping[str, str]) -> Iterator[list[Param]]:
+    batch: list[Param] = []
+    size = 0
+    for key, value in params.items():
+        cost = len(json.dumps([key, value])) + 40
+        if len(batch) == _BATCH_PARAMS or size + cost > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+        batch.append(Param(key, value))
+        size += cost
+    if batch:
+        yield batch
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code in _FINAL_CODES:
+            raise RefusedError(error.message) from error
+        raise
+
+
+class Mlflow(Tracker):
+    @_refusals()
+    def __init__(
+        self,
+        source: Source,
+        tracking_uri: str | None = None,
+        experiment: str | None = None,
+        run_name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        upload: bool = False,
+    ) -> None:
+        super().__init__(source)
+        state = source.state
+        self._client = MlflowClient(tracking_uri or state.get("tracking_uri"))
+        self._upload = upload
+        if not tracking_uri:  # The default is a file in the working directory.
+            state["tracking_uri"] = re.sub(
+                r"(?<=^sqlite:///)[^/].*",
+                lambda m: str(Path(m[0]).absolute()),
+                self._client.tracking_uri,
+            )
+        if "run" not in state:
+            state["run"] = self._find_or_create(
+                self._experiment_id(experiment), run_name, tags or {}
+            )
+        self._id = state["run"]
+        self._client.update_run(self._id, status="RUNNING")
+        if state.get("attempt") != source.attempt:
+            self._send_config()
+            state["attempt"] = source.attempt
+
+    def _experiment_id(self, name: str | None) -> str:
+        name = name or "stepscope"
+        found = self._client.get_experiment_by_name(name)
+        return str(found.experiment_id if found else self._client.create_experiment(name))
+
+    def _find_or_create(self, experiment: str, name: str | None, tags: Mapping[str, Any]) -> str:
+        """A run may be there from a request whose answer was lost."""
+        source = self.source
+        digest = f"{zlib.crc32(source.name.encode(errors='replace')):08x}"
+        for run in self._client.search_runs([experiment], f"tags.`stepscope.key` = '{digest}'"):
+            if run.data.tags["stepscope.run_id"] == source.run_id:
+                return str(run.info.run_id)
+        ours = {"run_id": source.run_id, "rank": source.rank, "key": digest}
+        tags = {**tags, **{f"stepscope.{key}": value for key, value in ours.items()}}
+        run = self._client.create_run(
+            experiment,
+            start_time=int(source.started_s * 1000),
+            tags={_key(key): _text(value) for key, value in tags.items()},
+            run_name=(name or source.run_id) + source.name.removeprefix(source.run_id),
+        )
+        return str(run.info.run_id)
+
+    def _send_config(self) -> None:
+        """A parameter cannot change, so a resume's other value gets a name of its own."""
+        known = self._client.get_run(self._id).data.params
+        params = {}
+        for name, value in flatten(self.source.config, ".").items():
+            key, text = _key(name), _text(value)
+            if known.get(key, text) != text:
+                key = _key(f"attempt{self.source.attempt}/{name}")
+            if key not in known:
+                params[key] = text
+        for batch in _param_batches(params):
+            self._client.log_batch(self._id, params=batch, synchronous=True)
+        self._store(self._client.log_dict, self.source.config, "stepscope/config.json")
+
+    def _store(self, call: Callable[..., None], content: Any, path: str) -> None:
+        """Files go to another store, which may refuse us while the server takes metrics."""
+        for tries_left in reversed(range(_UPLOAD_TRIES)):
+            try:
+                call(self._id, content, path)
+                return
+            except Exception as error:
+                self._client.get_run(self._id)  # Raises if it is the server that is away.
+                if not tries_left:
+                    tell(f"mlflow: {path} is left out: {cause_of(error)}")
+
+    @_refusals()
+    def send(self, rows: Sequence[Row]) -> None:
+        metrics = [
+            Metric(_key(name), value, max(int(row.time_s * 1000), 0), row.step)
+            for row in rows
+            for name, value in row.metrics.items()
+        ]
+        self._client.log_batch(self._id, metrics, synchronous=True)
+
+    @_refusals()
+    def send_artifact(self, artifact: Mapping[str, Any]) -> None:
+        digest = f"{zlib.crc32(json.dumps(artifact).encode()):08x}"
+        name = f"{artifact['direction']}/{artifact_name(artifact)}-{digest}"
+        path = Path(artifact["path"])
+        self._client.set_tag(self._id, f"stepscope.{name}", artifact["path"])
+        if artifact["direction"] == "used":
+            source = json.dumps({"uri": artifact["path"], "revision": artifact["revision"]})
+            kind = "local" if path.is_absolute() else "uri"
+            dataset = Dataset(artifact_name(artifact), digest, kind, source)
+            context = InputTag("mlflow.data.context", artifact["kind"][:500])
+            self._client.log_inputs(self._id, [DatasetInput(dataset, [context])])
+        self._store(self._client.log_dict, artifact, f"stepscope/{name}.json")
+        if self._upload and artifact["direction"] == "made" and path.is_absolute():
+            if path.exists():
+                call = self._client.log_artifacts if path.is_dir() else self._client.log_artifact
+                self._store(call, str(path), name)
+            else:
+                tell(f"mlflow: {path} is gone, so only its manifest is sent")
+
+    @_refusals()
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        # The same time on every try, so that MLflow sees a repeat for what it is.
+        end_ms = int((self.source.started_s + summary["attempts"][-1]["time"]["wall_s"]) * 1000)
+        step = last_step(summary)
+        figures = [
+            Metric(_key(n), value, end_ms, step) for n, value in final_figures(summary).items()
+        ]
+        self._client.log_batch(self._id, figures, synchronous=True)
+        self._client.set_tag(self._id, "stepscope.status", summary["status"])
+        self._store(self._client.log_dict, summary, "stepscope/summary.json")
+        self._client.set_terminated(self._id, _STATUSES.get(summary["status"], "KILLED"), end_ms)
+
+
+TRACKER = Mlflow

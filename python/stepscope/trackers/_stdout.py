@@ -1,0 +1,46 @@
+"""A line for each row, for a job whose output is all that is kept."""
+
+from __future__ import annotations
+
+import json
+import sys
+from typing import TYPE_CHECKING, Any
+
+from stepscope import _core
+from stepscope.trackers._fitting import final_figures
+from stepscope.trackers._interface import RefusedError, Source, Tracker
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+
+class Stdout(Tracker):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._prefix = f"[rank {source.rank}] " if source.world_size > 1 else ""
+        self._write_json("config", source.config)
+
+    def _write(self, lines: bytes) -> None:
+        try:
+            # A write for each line, so that another process's output cannot land inside one.
+            for line in lines.splitlines(keepends=True):
+                sys.stdout.buffer.write(line)
+                sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            raise RefusedError("the output is closed") from None
+
+    def _write_json(self, label: str, value: Any) -> None:
+        self._write(f"{self._prefix}{label} {json.dumps(value)}\n".encode())
+
+    def send(self, rows: Sequence[_core.Row]) -> None:
+        self._write(_core.text_lines(rows, self._prefix))
+
+    def send_artifact(self, artifact: Mapping[str, Any]) -> None:
+        shown = {key: artifact[key] for key in ("kind", "path", "step", "bytes")}
+        self._write_json(artifact["direction"], shown)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        self._write_json(summary["status"], final_figures(summary))
+
+
+TRACKER = Stdout

@@ -1,0 +1,214 @@
+"""Weights & Biases. Charts follow a metric of ours: W&B drops a row whose own step goes back."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import wandb
+
+from stepscope.trackers._child import tell
+from stepscope.trackers._fitting import artifact_name, changed_name, final_figures
+from stepscope.trackers._follower import cause_of
+from stepscope.trackers._interface import RefusedError, Source, Tracker
+
+if TYPE_CHECKING:
+    import threading
+    from collections.abc import Mapping, Sequence
+
+    from stepscope._core import Row
+
+_AXIS = "stepscope/step"
+_NAME_BYTES = 1024
+_FIRST_ROW_WAIT_S = 60
+# The client would describe the sender's process and machine, which are not the ones that train.
+_OWN_RUN_SETTINGS: dict[str, Any] = {
+    "console": "off",
+    "quiet": True,
+    "x_disable_machine_info": True,
+    "x_disable_meta": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
+
+
+def settings_of(run: Any) -> dict[str, str]:
+    """What lets `stepscope sync` continue a run that the user opened."""
+    mode = "offline" if run.offline else "online"
+    found = {"id": run.id, "project": run.project, "entity": run.entity, "mode": mode}
+    return {key: value for key, value in found.items() if value}
+
+
+def _history(row: Row) -> dict[str, float]:
+    # Names that start with "_" are W&B's own, and "*" would be a pattern to define_metric.
+    metrics = {
+        changed_name(name, r"\w./ -", _NAME_BYTES) if name[0] == "_" or "*" in name else name: value
+        for name, value in row.metrics.items()
+    }
+    return metrics | {_AXIS: row.step, "_timestamp": row.time_s}
+
+
+class _WandbRun(Tracker):
+    """What is the same whoever opened the run."""
+
+    def __init__(self, source: Source, run: Any, upload: bool) -> None:
+        super().__init__(source)
+        self._run, self._upload = run, upload
+        run.define_metric(_AXIS, hidden=True)
+        path = Path(run.dir) / f"stepscope_config_{run.id}.json"
+        path.write_text(json.dumps(source.config, indent=2) + "\n")
+        run.save(str(path), base_path=run.dir, policy="now")
+
+    def send_artifact(self, artifact: Mapping[str, Any]) -> None:
+        is_made = artifact["direction"] == "made"
+        if not is_made and self._run.offline:
+            return  # The client cannot record a use offline. The final summary lists it.
+        # The client waits out an outage itself. What it raises would hold the rows up for ever.
+        try:
+            item = self._artifact(artifact, is_made)
+            (self._run.log_artifact if is_made else self._run.use_artifact)(item)
+        except Exception as error:
+            tell(f"wandb: the artifact {artifact['path']} is left out: {cause_of(error)}")
+
+    def _artifact(self, artifact: Mapping[str, Any], is_made: bool) -> Any:
+        name = artifact_name(artifact)
+        # "job" and "wandb-" are reserved types.
+        kind = artifact_name({"path": artifact["kind"].replace("/", "_")})
+        kind = f"stepscope-{kind}" if kind == "job" or kind.startswith("wandb-") else kind
+        item = wandb.Artifact(
+            f"{name}-{self._run.id}"[:128] if is_made else f"{name}-{kind}"[:128],
+            type=kind,
+            metadata={key: value for key, value in artifact.items() if key != "files"},
+        )
+        # Only what describes the files, so that two runs that use the same ones share a version.
+        with item.new_file("stepscope_manifest.json") as file:
+            json.dump({key: artifact[key] for key in ("path", "revision", "files")}, file)
+        try:
+            self._add_files(item, artifact["path"], name, self._upload and is_made)
+        except Exception as error:
+            tell(f"wandb: only the manifest of {artifact['path']} is sent: {cause_of(error)}")
+        return item
+
+    @staticmethod
+    def _add_files(item: Any, location: str, name: str, upload: bool) -> None:
+        path = Path(location)
+        if not path.is_absolute():
+            item.add_reference(location, name=name, checksum=False)
+        elif upload:
+            (item.add_dir if path.is_dir() else item.add_file)(location)
+        elif path.exists():
+            item.add_reference(f"file://{location}", name=name, checksum=False)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        lineage = [f"{item['direction']} {item['path']}" for item in summary["artifacts"]]
+        words = {"stepscope/status": summary["status"], "stepscope/artifacts": lineage}
+        self._run.summary.update(final_figures(summary) | words)
+
+
+class Wandb(_WandbRun):
+    """A run of our own. W&B's step is the row's number, so a row that it has is not sent again."""
+
+    queues = True
+
+    def __init__(
+        self,
+        source: Source,
+        run_name: str | None = None,
+        base_url: str | None = None,
+        upload: bool = False,
+        join: bool = True,
+        **settings: Any,
+    ) -> None:
+        suffix = source.name.removeprefix(source.run_id)
+        given_id = settings.pop("id", None)
+        if source.world_size > 1 and not os.environ.get("WANDB_RUN_GROUP"):
+            settings.setdefault("group", source.run_id)
+        client = _OWN_RUN_SETTINGS | ({"base_url": base_url} if base_url else {})
+        try:
+            run = wandb.init(
+                id=(given_id or source.run_id) + suffix,
+                name=(run_name or os.environ.get("WANDB_NAME") or source.run_id) + suffix,
+                resume=None if settings.get("mode") == "offline" else "allow",
+                reinit="create_new",
+                settings=wandb.Settings(**client),
+                **settings,
+            )
+            run.config.update(source.config, allow_val_change=True)
+            run.define_metric("*", step_metric=_AXIS)
+            super().__init__(source, run, upload)
+        except (wandb.errors.UsageError, wandb.errors.AuthenticationError, ValueError) as error:
+            raise RefusedError(str(error)) from error
+        except Exception:
+            wandb.teardown()  # Else the client would tell the next try that the id is in use.
+            raise
+        self._first_new_step = run.step
+        # A run that the user named may hold rows of theirs before ours.
+        offset = self._first_new_step - source.rows_sent if given_id else 0
+        self._step = source.state.setdefault("offset", offset) + source.rows_sent
+        self._exit_code = 0
+
+    def send(self, rows: Sequence[Row]) -> None:
+        for step, row in enumerate(rows, self._step):
+            if step >= self._first_new_step:
+                self._run.log(_history(row), step=step, commit=True)
+        self._step += len(rows)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        super().finish(summary)
+        self._exit_code = 0 if summary["status"] == "finished" else 1
+
+    def close(self) -> None:
+        self._run.finish(self._exit_code)
+
+
+def _is_given_steps(run: Any) -> bool:
+    """Whether anyone has called `log(..., step=)`. The client keeps that in a private field."""
+    features = getattr(getattr(run, "_telemetry_obj", None), "feature", None)
+    return bool(getattr(features, "set_step_log", False))
+
+
+class JoinedWandb(_WandbRun):
+    """A run that the user or the Trainer opened. Its settings and axes stay, and it stays open."""
+
+    def __init__(self, source: Source, run: Any, upload: bool, closing: threading.Event) -> None:
+        self._closing = closing
+        theirs = set(run.config.keys())
+        run.config.update({key: value for key, value in source.config.items() if key not in theirs})
+        super().__init__(source, run, upload)
+        run.define_metric("stepscope/*", step_metric=_AXIS)
+        self._defined = {_AXIS, "_timestamp"}
+        self._wait_for_owner()
+
+    def _wait_for_owner(self) -> None:
+        """The owner's first row shows how it logs. See `_yield_steps`."""
+        deadline = time.monotonic() + _FIRST_ROW_WAIT_S
+        while not (self._run.step or _is_given_steps(self._run) or time.monotonic() > deadline):
+            if self._closing.wait(1):
+                return
+
+    def _yield_steps(self) -> None:
+        """Each row of ours moves W&B's step on, and it drops the owner's `step=` below that."""
+        if _is_given_steps(self._run) and not self._closing.is_set():
+            tell(
+                "wandb: this run is logged to with step=, so stepscope's rows follow when training "
+                "ends. For live charts in a run of their own, set join to false."
+            )
+            self._closing.wait()
+
+    def send(self, rows: Sequence[Row]) -> None:
+        try:
+            for row in rows:
+                self._yield_steps()
+                history = _history(row)
+                for name in history.keys() - self._defined:
+                    self._run.define_metric(name, step_metric=_AXIS)
+                    self._defined.add(name)
+                self._run.log(history)
+        except wandb.errors.UsageError as error:  # Its owner has finished it.
+            raise RefusedError(str(error)) from error
+
+
+TRACKER = Wandb
