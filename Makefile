@@ -10,7 +10,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 INSTALL = pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp')
 
-.PHONY: demo test test-integrations test-pinned lint format bench develop clean
+.PHONY: demo test test-integrations test-pinned lint format bench develop promtool clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -35,6 +35,10 @@ test-pinned: $(PINNED)/.has-packages
 	PYTHONPATH=$(abspath $(PINNED))/torchao $(PINNED)/bin/pytest --quiet tests/pinned/test_torchtune.py
 	$(PINNED)/bin/pytest --quiet tests/pinned/test_fms.py tests/integrations/test_trl.py \
 	  $(addprefix tests/python/test_,compat.py lifecycle.py memory.py scanner.py time.py tokens.py)
+
+test-trackers: promtool
+promtool:
+	scripts/get-promtool build/promtool
 
 lint: $(VENV)/.has-lint develop
 	clang-format --dry-run --Werror $(SOURCES)

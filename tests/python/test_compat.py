@@ -26,6 +26,9 @@ def test_torch_names():
 def test_trainer_names(tmp_path):
     trainer = tiny.trainer(tmp_path, [])
     assert hasattr(trainer, _compat.SAVE_CHECKPOINT)
+    arguments = inspect.signature(getattr(type(trainer), _compat.TRAINING_LOOP)).parameters
+    assert {"resume_from_checkpoint", "trial"} <= arguments.keys()
+    assert hasattr(trainer, "_get_output_dir")
     assert all(hasattr(owner, name) for owner, name in _compat.loop_methods(trainer))
 
 

@@ -1,0 +1,26 @@
+import os
+
+import pytest
+
+# No test may reach a real account, and no client may call home or look for a cloud around it.
+for name in [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_", "AIM_"))]:
+    del os.environ[name]
+os.environ.update(
+    DO_NOT_TRACK="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_X_DISABLE_STATS="true",
+    WANDB_X_DISABLE_META="true",
+    WANDB_X_DISABLE_MACHINE_INFO="true",
+    NO_PROXY="127.0.0.1",
+    no_proxy="127.0.0.1",
+)
+
+
+@pytest.fixture(autouse=True)
+def _own_home(tmp_path, monkeypatch):
+    """The clients write to the home directory and the working one."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
