@@ -148,6 +148,7 @@ Summary summarize(const std::filesystem::path& run) {
   }
   Summary summary = std::move(summarizer).finish();
   add_launches(summary, run);
+  summary.artifacts = read_artifacts(run);
   if (summary.run_id.empty()) summary.run_id = run.filename();
   return summary;
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "analyze/artifacts.hpp"
 #include "store/notes.hpp"
 #include "store/records.hpp"
 
@@ -116,6 +117,7 @@ struct Summary {
   std::optional<store::ModelNote> model;
   Memory memory;
   SystemUse system;
+  std::vector<Artifact> artifacts;
   std::string config_json;
   std::string environment_json;
   std::vector<std::string> command;

@@ -8,6 +8,8 @@
 
 namespace stepscope::cli {
 
+inline constexpr int kBadUsageOrRun = 2;
+
 int run(Words words);
 int show(Words words);
 int export_run(Words words);

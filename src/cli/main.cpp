@@ -9,8 +9,6 @@
 namespace stepscope::cli {
 namespace {
 
-constexpr int kBadUsageOrRun = 2;
-
 struct Command {
   std::string_view name;
   std::string_view help;

@@ -1,4 +1,7 @@
 // `stepscope run`: starts a command so that every Python process below it attaches by itself.
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cctype>
 #include <cstdio>
 #include <cstdlib>
@@ -33,6 +36,25 @@ std::vector<std::string> with_separator(Words words) {
   return result;
 }
 
+/// Options are Python's to judge, and a wrong one should stop the launch and not spoil its record.
+/// Python has said what is wrong if this is false.
+bool options_are_sound() {
+  bool has_any = false;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    has_any |= std::string_view(*entry).starts_with("STEPSCOPE_");
+  }
+  const pid_t child = has_any ? ::fork() : -1;
+  if (child == 0) {
+    try {
+      hand_to_python("options", {});
+    } catch (const Error&) {
+      ::_exit(0);  // This program is installed without its Python half.
+    }
+  }
+  int status = 0;
+  return child < 0 || ::waitpid(child, &status, 0) < 0 || WEXITSTATUS(status) != kBadUsageOrRun;
+}
+
 void report(const std::filesystem::path& run, bool quiet) {
   const analyze::Summary summary = analyze::summarize(run);
   if (!quiet && (summary.steps.count > 0 || summary.model)) {
@@ -63,11 +85,12 @@ int run(Words words) {
   if (is_switched_on("STEPSCOPE_DISABLED"))
     system::end_like(system::run_child(arguments->operands));
 
-  const bool quiet = is_switched_on("STEPSCOPE_QUIET");
-  ::setenv("STEPSCOPE_QUIET", "1", 1);
   if (const std::string trackers = arguments->joined("--tracker"); !trackers.empty()) {
     ::setenv("STEPSCOPE_TRACKERS", trackers.c_str(), 1);
   }
+  if (!options_are_sound()) return kBadUsageOrRun;
+  const bool quiet = is_switched_on("STEPSCOPE_QUIET");
+  ::setenv("STEPSCOPE_QUIET", "1", 1);
   Launch launch(arguments->value("--output").value_or(std::string(store::kFrameworkFolder)),
                 arguments->operands);
   const system::ChildEnding ending = system::run_child(arguments->operands);

@@ -1,5 +1,6 @@
 #include "export/summary_json.hpp"
 
+#include "export/artifacts_view.hpp"
 #include "export/units.hpp"
 #include "store/json.hpp"
 #include "store/limits.hpp"
@@ -147,7 +148,7 @@ std::string summary_json(const analyze::Summary& summary) {
   json["collectives"] = Json::array();
   json["ranks"] = list_of(summary.ranks, rank_json);
   json["findings"] = Json::array();
-  json["artifacts"] = Json::array();
+  json["artifacts"] = artifacts_json(summary.artifacts);
   json["command"] = summary.command;
   json["launch_command"] = summary.launch_s ? Json(summary.launch_command) : Json();
   json["environment"] =

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "export/artifacts_view.hpp"
 #include "export/table.hpp"
 #include "export/units.hpp"
 
@@ -220,6 +221,10 @@ std::string ranks_section(const Summary& summary, bool color) {
   return table.render(color) + (more > 0 ? fmt::format("  and {} more, in --json\n", more) : "");
 }
 
+std::string lineage_section(const Summary& summary, bool color) {
+  return artifacts_section(summary.artifacts, color);
+}
+
 std::string gaps_section(const Summary& summary, bool color) {
   if (summary.gaps.empty()) return {};
   Table table("ll");
@@ -257,7 +262,7 @@ std::string shell_word(const std::filesystem::path& path) {
 std::string summary_text(const Summary& summary, bool color) {
   std::string text = heading(summary, color);
   for (const auto section : {time_section, tokens_section, memory_section, attempts_section,
-                             ranks_section, gaps_section}) {
+                             ranks_section, lineage_section, gaps_section}) {
     if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
   }
   return text;

@@ -19,7 +19,9 @@ def artifacts_of(directory):
     """As a tracker gets them."""
     assert cli("sync", directory, "--to", "jsonl").returncode == 0
     lines = lines_of(stepscope.load(directory).directory)
-    return [line["artifact"] for line in lines if line["type"] == "artifact"]
+    sent = [line["artifact"] for line in lines if line["type"] == "artifact"]
+    assert shown(directory)["artifacts"] == sent
+    return sent
 
 
 def test_a_manifest_outlasts_its_files(tmp_path, monkeypatch):
@@ -38,6 +40,7 @@ def test_a_manifest_outlasts_its_files(tmp_path, monkeypatch):
     used, made = artifacts_of("runs")
     assert (used["direction"], used["kind"], used["bytes"]) == ("used", "dataset", None)
     assert used["path"].endswith("@bucket/data")
+    assert all(artifact["path"] in cli("show", "runs").stdout for artifact in (used, made))
     assert "s3cr3t" not in used["path"]
     assert (made["direction"], made["step"], made["path"]) == ("made", 1, str(tmp_path / "model"))
     assert (made["bytes"], made["file_count"]) == (10, 2)

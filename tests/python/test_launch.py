@@ -228,6 +228,18 @@ def test_the_terminal_is_the_commands_and_control_c_reaches_it_once(tmp_path):
     assert process.returncode == 1
 
 
+def test_trackers_are_checked_before_the_command_starts_and_then_used(tmp_path):
+    refused = cli("run", "--tracker", "wnadb", "touch", "started", cwd=tmp_path)
+    assert (refused.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "wandb" in refused.stderr
+    train = script(tmp_path, PLAIN_LOOP, "train()")
+    result = cli(
+        "run", "--tracker", "tensorboard", "--tracker=jsonl", sys.executable, train, cwd=tmp_path
+    )
+    assert result.returncode == 0, result.stderr
+    assert len(list(tmp_path.rglob("*tfevents*"))) == len(list(tmp_path.rglob("*.jsonl"))) == 1
+
+
 def test_a_command_that_does_not_exist(tmp_path):
     result = launch(tmp_path, "no-such-program", "--help")
     assert result.returncode == 127

@@ -24,8 +24,10 @@ class _Agreement:
     def _store() -> Any:
         # torchrun's own store is there before init_process_group, and outlives a restart.
         if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+            from torch.distributed import TCPStore  # type: ignore[attr-defined]
+
             address, port = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-            return torch.distributed.TCPStore(address, port, is_master=False, timeout=_PATIENCE)
+            return TCPStore(address, port, is_master=False, timeout=_PATIENCE)
         return compat.default_store() if torch.distributed.is_initialized() else None
 
     @guarded("agreeing on a run")
