@@ -19,9 +19,7 @@ def artifacts_of(directory):
     """As a tracker gets them."""
     assert cli("sync", directory, "--to", "jsonl").returncode == 0
     lines = lines_of(stepscope.load(directory).directory)
-    sent = [line["artifact"] for line in lines if line["type"] == "artifact"]
-    assert shown(directory)["artifacts"] == sent
-    return sent
+    return [line["artifact"] for line in lines if line["type"] == "artifact"]
 
 
 def test_a_manifest_outlasts_its_files(tmp_path, monkeypatch):
@@ -119,6 +117,8 @@ def test_a_trainer_records_its_base_model_and_rotated_checkpoints(tmp_path):
         ("made", "checkpoint", "checkpoint-6"),
     ]
     assert all("model.safetensors" in [file["path"] for file in a["files"]] for a in artifacts)
+    del artifacts[3]  # The summary lists an unchanged input once.
+    assert shown(out)["artifacts"] == artifacts
 
 
 @pytest.mark.parametrize(("cached", "revision"), [([COMMIT], COMMIT), ([COMMIT, "f" * 40], None)])
