@@ -44,6 +44,14 @@ class RecordedRun:
         """What `stepscope show` prints."""
         return self._native.summary_text(-1)
 
+    def _repr_html_(self) -> str:
+        """A notebook shows the report, in a frame that keeps the two pages' styles apart."""
+        import html
+
+        page = html.escape(self._native.report_html())
+        style = "width:100%;height:800px;border:0"
+        return f'<iframe sandbox title="stepscope report" style="{style}" srcdoc="{page}"></iframe>'
+
     def __repr__(self) -> str:
         return f"stepscope.load({str(self.directory)!r})"
 

@@ -36,6 +36,19 @@ void explain_tokens(Summary& summary) {
   if (!counts.samples && counts.real) explain(summary, "samples", "no count was given for it");
 }
 
+void explain_modules(Summary& summary, const Peak& peak) {
+  if (peak.scanned_step || !summary.model) return;
+  const auto* const last = store::kPhaseNames.begin() + store::kStepPhaseCount;
+  const std::string step = std::to_string(peak.step);
+  if (std::ranges::find(store::kPhaseNames.begin(), last, peak.phase) == last) {
+    explain(summary, "memory.modules",
+            "the peak fell in " + peak.phase + ", and only steps are scanned");
+  } else if (summary.traits.get(store::Trait::recomputes)) {  // A torch model was watched.
+    explain(summary, "memory.modules",
+            "the peak's step was not scanned; scan_step=" + step + " would name its modules");
+  }
+}
+
 }  // namespace
 
 void add_gaps_of(Summary& summary, const store::ProcessLog& log) {
@@ -70,6 +83,8 @@ void add_remaining_gaps(Summary& summary) {
   }
   if (!summary.memory.peak) {
     explain(summary, "memory", "no allocation was recorded; watch the model to measure memory");
+  } else {
+    explain_modules(summary, *summary.memory.peak);
   }
   if (!summary.model) explain(summary, "model", "no model was described");
 }

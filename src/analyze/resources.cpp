@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyze/scans.hpp"
 #include "analyze/throughput.hpp"
 
 namespace stepscope::analyze {
@@ -17,6 +18,20 @@ void raise_each(store::BytesByCategory& maxima, const store::BytesByCategory& ot
   for (std::size_t i = 0; i < maxima.size(); ++i) maxima[i] = std::max(maxima[i], other[i]);
 }
 
+/// The last micro-batch's shape tells how many make a step. Without it, each sample may be one.
+void add_batch(Peak& peak, const store::ProcessLog& log) {
+  const std::vector<std::int64_t> shape = log.position.value_or(store::Position{}).batch_shape;
+  const double rows = shape.empty() ? 1 : std::max(static_cast<double>(shape[0]), 1.0);
+  const auto step = std::ranges::find(log.steps, peak.step, &store::Step::number);
+  if (step != log.steps.end() && step->outcome != store::StepOutcome::unfinished) {
+    peak.step_slots = static_cast<double>(step->figures.or_zero(store::StepField::slots));
+    peak.micro_batches =
+        std::max(static_cast<double>(step->figures.or_zero(store::StepField::samples)) / rows, 1.0);
+  } else if (shape.size() > 1) {
+    peak.step_slots = rows * static_cast<double>(shape[1]);
+  }
+}
+
 Peak peak_of(const store::ProcessLog& log, std::size_t index) {
   const store::Memory& window = log.memory[index];
   Peak peak{store::total(window.at_peak),
@@ -30,6 +45,8 @@ Peak peak_of(const store::ProcessLog& log, std::size_t index) {
       peak.largest.push_back({block.bytes, block.category, log.phase_name(block.birth_phase)});
     }
   }
+  name_blocks(peak, log);
+  add_batch(peak, log);
   return peak;
 }
 

@@ -4,54 +4,36 @@
 #include <chrono>
 #include <map>
 #include <span>
+#include <tuple>
 
+#include "analyze/ending.hpp"
+#include "analyze/findings.hpp"
 #include "analyze/gaps.hpp"
 #include "analyze/launch.hpp"
 #include "analyze/resources.hpp"
-#include "analyze/status.hpp"
+#include "analyze/scans.hpp"
 #include "analyze/throughput.hpp"
+#include "analyze/timeline.hpp"
 #include "store/process_log.hpp"
 
 namespace stepscope::analyze {
 namespace {
 
-/// A step as the whole job saw it.
-struct JobStep {
-  std::int64_t number = 0;
-  bool skipped = false;
-  double total_s = 0;  ///< Over the ranks that recorded it.
-  int ranks = 0;
-};
-
-/// Ranks step together, so the nth completed step of each is the same step.
-void merge_steps(std::vector<JobStep>& steps, const store::ProcessLog& log) {
-  std::size_t index = 0;
-  for (const store::Step& step : log.steps) {
-    if (step.outcome == store::StepOutcome::unfinished) continue;
-    if (index == steps.size()) steps.push_back({step.number});
-    JobStep& merged = steps[index++];
-    merged.skipped |= step.outcome == store::StepOutcome::skipped;
-    merged.total_s += to_seconds(duration_ns(step.figures));
-    ++merged.ranks;
+/// The Trainer leaves a loss that is not finite out of its log, and then only the gradient norm
+/// tells. A loss scaler makes that overflow now and then by design, so it must stay bad to count.
+void keep_worst_loss(std::optional<BadLoss>& worst, const store::ProcessLog& log) {
+  const auto badness = [](const store::LossHistory& of) {
+    return std::tuple(of.bad_streak > 0, !of.is_gradient_norm, ~of.first_bad_step);
+  };
+  const bool last_was_skipped =
+      !log.steps.empty() && log.steps.back().outcome == store::StepOutcome::skipped;
+  for (const store::LossHistory& history : log.losses.all()) {
+    const bool is_bad = history.is_gradient_norm ? history.bad_streak >= (last_was_skipped ? 20 : 2)
+                                                 : history.bad_points > 0;
+    if (is_bad && (!worst || badness(history) > badness(worst->history))) {
+      worst = {log.process.rank, history};
+    }
   }
-}
-
-StepCounts count_steps(const std::vector<JobStep>& steps) {
-  StepCounts counts;
-  if (steps.empty()) return counts;
-  std::vector<std::int64_t> numbers;
-  std::vector<double> seconds;
-  for (const JobStep& step : steps) {
-    numbers.push_back(step.number);
-    seconds.push_back(step.total_s / step.ranks);
-  }
-  std::ranges::sort(numbers);
-  std::ranges::sort(seconds);
-  counts.count = std::ssize(steps);
-  counts.redone = std::ssize(std::ranges::unique(numbers));
-  counts.skipped = std::ranges::count(steps, true, &JobStep::skipped);
-  counts.median_s = (seconds[(seconds.size() - 1) / 2] + seconds[seconds.size() / 2]) / 2;
-  return counts;
 }
 
 class Summarizer {
@@ -63,26 +45,29 @@ class Summarizer {
                 : INT64_MAX;
     AttemptSummary attempt;
     std::vector<JobStep> steps;
+    std::vector<RankState> states;
+    summary_.bad_loss.reset();  // A resume may have gone back to before it.
     for (const store::LogFile& file : files) {
       const store::ProcessLog log = store::read_process_log(file);
       if (&file == &files.front()) describe_run(attempt, log);
-      add_status(attempt, log);
       add_figures(attempt, log);
       merge_steps(steps, log);
+      states.push_back(ranks_[log.process.rank].state = state_of(log, now_wall_ns_));
     }
+    explain_ending(attempt, states, steps);
     average_time(attempt.throughput, static_cast<int>(files.size()));
     if (!steps.empty()) {
       attempt.first_step = steps.front().number;
       attempt.last_step = steps.back().number;
     }
-    steps_.insert(steps_.end(), steps.begin(), steps.end());
+    summary_.timeline.insert(summary_.timeline.end(), steps.begin(), steps.end());
     accumulate(summary_.throughput, attempt.throughput);
     summary_.status = attempt.status;
     summary_.attempts.push_back(std::move(attempt));
   }
 
   Summary finish() && {
-    summary_.steps = count_steps(steps_);
+    summary_.steps = count_steps(summary_.timeline);
     for (auto& [number, rank] : ranks_) {
       accumulate(summary_.memory, rank.memory);
       summary_.ranks.push_back(std::move(rank));
@@ -102,17 +87,14 @@ class Summarizer {
     if (!log.process.command.empty()) summary_.command = log.process.command;
     if (!log.config_json.empty() && log.config_json != "{}") summary_.config_json = log.config_json;
     if (log.model) summary_.model = log.model;
+    if (!log.traits.empty()) summary_.traits = log.traits;
   }
 
-  void add_status(AttemptSummary& attempt, const store::ProcessLog& log) const {
-    const Status status = status_of(log, now_wall_ns_);
-    if (status <= attempt.status) return;
-    attempt.status = status;
-    attempt.reason = log.end ? log.end->reason : "";
-    if (status == Status::running || !log.position) return;
-    const store::Position& at = *log.position;
-    attempt.ended_in = {log.process.rank, at.step,        log.phase_name(at.phase),
-                        at.micro_batch,   at.batch_shape, last_known_memory(log)};
+  void add_scans(const store::ProcessLog& log, const Memory& memory) {
+    const std::int64_t bytes = memory.peak ? memory.peak->bytes : 0;
+    if (log.scanned_modules.empty() || bytes <= scanned_process_bytes_) return;
+    scanned_process_bytes_ = bytes;
+    summary_.scans = scans_of(log);
   }
 
   void add_figures(AttemptSummary& attempt, const store::ProcessLog& log) {
@@ -121,7 +103,12 @@ class Summarizer {
     rank.rank = log.process.rank;
     rank.host = log.process.host;
     accumulate(rank.throughput, throughput);
-    accumulate(rank.memory, memory_of(log));
+    const Memory memory = memory_of(log);
+    accumulate(rank.memory, memory);
+    add_scans(log, memory);
+    add_steady_steps(rank.steady, log);
+    if (const auto growth = memory_growth_of(log)) rank.growth = growth;
+    keep_worst_loss(summary_.bad_loss, log);
     accumulate(attempt.throughput, throughput);
     accumulate(summary_.system, system_use_of(log));
     add_gaps_of(summary_, log);
@@ -129,7 +116,7 @@ class Summarizer {
 
   Summary summary_;
   std::map<int, RankSummary> ranks_;
-  std::vector<JobStep> steps_;
+  std::int64_t scanned_process_bytes_ = -1;
   std::int64_t now_wall_ns_ = 0;
 };
 
@@ -149,6 +136,7 @@ Summary summarize(const std::filesystem::path& run) {
   Summary summary = std::move(summarizer).finish();
   add_launches(summary, run);
   summary.artifacts = read_artifacts(run);
+  summary.findings = find_all(summary);
   if (summary.run_id.empty()) summary.run_id = run.filename();
   return summary;
 }

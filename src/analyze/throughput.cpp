@@ -28,6 +28,11 @@ double Time::in_steps_s() const {
   return seconds;
 }
 
+double Time::of(std::string_view phase) const {
+  const auto found = std::ranges::find(phases, phase, &PhaseTime::name);
+  return found != phases.end() ? found->seconds : 0;
+}
+
 std::optional<double> Throughput::samples_per_second() const {
   return rate(counts.samples, time.in_steps_s());
 }

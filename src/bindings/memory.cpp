@@ -1,6 +1,9 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.hpp"
+#include "record/module_scan.hpp"
 
 namespace stepscope::bindings {
 namespace {
@@ -24,6 +27,37 @@ void restart_ledger(Recorder& self) {
   self.memory_events().push({EventKind::restart, 0, self.memory_events().losses()});
 }
 
+void note_model_traits(Recorder& self, std::optional<std::int64_t> vocabulary_size, bool recomputes,
+                       bool is_lightning) {
+  store::Traits traits;
+  traits.figures.add(store::Trait::vocabulary_size, vocabulary_size);
+  traits.figures.add(store::Trait::recomputes, recomputes ? 1 : 0);
+  traits.figures.add(store::Trait::is_lightning, is_lightning ? 1 : 0);
+  self.journal().write(traits);
+}
+
+void note_planned_steps(Recorder& self, std::int64_t steps) {
+  store::Traits traits;
+  traits.figures.add(store::Trait::planned_steps, steps);
+  self.journal().write(traits);
+}
+
+void add_shape(record::ModuleScan& self, store::ModuleId module, std::int64_t bytes, bool is_weight,
+               std::string dtype, std::vector<std::int64_t> sizes) {
+  self.add_shape(module, {bytes, is_weight, std::move(dtype), std::move(sizes)});
+}
+
+void bind_scan(RecorderClass& recorder) {
+  using record::ModuleScan;
+  nb::class_<ModuleScan> scan(recorder, "Scan");
+  scan.def(nb::init<Recorder&, const std::vector<std::string>&>(), nb::keep_alive<1, 2>())
+      .def("enter", &ModuleScan::enter)
+      .def("add_shape", add_shape)
+      .def("assign", &ModuleScan::assign)
+      .def("finish", &ModuleScan::finish);
+  scan.attr("MAX_MODULES") = store::kMaxModules;
+}
+
 template <EventKind kKind, class... Fields>
 auto pushes() {
   return while_active(
@@ -37,7 +71,11 @@ void bind_memory(RecorderClass& recorder) {
       .value("parameters", Category::parameters)
       .value("gradients", Category::gradients)
       .value("optimizer", Category::optimizer);
+  bind_scan(recorder);
   recorder.def("attach_tap", while_active(attach_tap))
+      .def("note_model_traits", while_active(note_model_traits), nb::arg().none(), nb::arg(),
+           nb::arg())
+      .def("note_planned_steps", while_active(note_planned_steps))
       .def("detach_tap", while_active(+[](Recorder& self) { self.detach_tap(); }))
       .def("note_memory", while_active(note_memory))
       .def("seed", while_active(seed))

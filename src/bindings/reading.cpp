@@ -5,6 +5,8 @@
 
 #include "analyze/summary.hpp"
 #include "bindings/bindings.hpp"
+#include "bindings/plan.hpp"
+#include "export/report.hpp"
 #include "export/summary_text.hpp"
 #include "export/table.hpp"
 #include "stepscope/recorded_run.hpp"
@@ -53,6 +55,10 @@ nb::object brief_text(const RecordedRun& run) {
       [&] { return present::brief_text(analyze::summarize(run.directory()), run.directory()); }));
 }
 
+nb::object report_html(const RecordedRun& run) {
+  return to_text(without_gil([&] { return present::report_html(run.directory()); }));
+}
+
 }  // namespace
 
 void bind_reading(nb::module_& module) {
@@ -63,8 +69,10 @@ void bind_reading(nb::module_& module) {
       .def("summary_json", &RecordedRun::summary_json, WithoutGil())
       .def("summary_text", summary_text)
       .def("brief_text", brief_text)
+      .def("report_html", report_html)
       .def("series_names", &RecordedRun::series_names, WithoutGil())
       .def("series", series);
+  bind_plan(module);
 }
 
 }  // namespace stepscope::bindings

@@ -12,6 +12,9 @@ inline constexpr int kBadUsageOrRun = 2;
 
 int run(Words words);
 int show(Words words);
+int top(Words words);
+int report(Words words);
+int compare(Words words);
 int export_run(Words words);
 
 /// Replaces this process with the Python half of the program, for subcommands that need Python.

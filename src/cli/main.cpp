@@ -18,7 +18,9 @@ struct Command {
 constexpr std::array kCommands = {
     Command{"run", "measure any launch, with no change to its code", run},
     Command{"show", "show where a run's time and memory went", show},
-    Command{"report", "write a run as one HTML file", nullptr},
+    Command{"top", "watch a live run, rank by rank", top},
+    Command{"report", "write a run as one HTML file", report},
+    Command{"compare", "show how two runs differ, and gate CI on it", compare},
     Command{"export", "write a run in another tool's format", export_run},
     Command{"sync", "send a run to a tracker", nullptr},
     Command{"plan", "predict peak memory before training", nullptr},

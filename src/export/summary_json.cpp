@@ -59,7 +59,31 @@ Json block_json(const analyze::LargeBlock& block) {
   return {{"bytes", block.bytes},
           {"category", store::name_of(block.category)},
           {"phase", block.birth_phase},
-          {"module", nullptr}};
+          {"module", text_or_null(block.module)},
+          {"shape", block.dtype.empty() ? Json() : Json(block.shape)},
+          {"dtype", text_or_null(block.dtype)}};
+}
+
+Json scan_json(const analyze::Scan& scan) {
+  const auto module_json = [&scan](const analyze::ModuleUse& use) {
+    return Json{{"module", text_or_null(use.name)},
+                {"forward_s", use.forward_s},
+                {"backward_s", use.backward_s},
+                {"at_peak_bytes", scan.peak_bytes ? categories_json(use.at_peak) : Json()}};
+  };
+  return {{"step", scan.step},
+          {"rank", scan.rank},
+          {"peak_bytes", or_null(scan.peak_bytes)},
+          {"modules", list_of(scan.modules, module_json)}};
+}
+
+Json finding_json(const analyze::Finding& finding) {
+  return {{"kind", finding.kind},
+          {"message", finding.message},
+          {"next_step", finding.next_step},
+          {"rank", or_null(finding.rank)},
+          {"cost_s", or_null(finding.cost_s)},
+          {"cost_bytes", or_null(finding.cost_bytes)}};
 }
 
 Json memory_json(const analyze::Memory& memory) {
@@ -147,7 +171,8 @@ std::string summary_json(const analyze::Summary& summary) {
   json["flops"] = {{"total", nullptr}, {"per_second", nullptr}, {"mfu", nullptr}};
   json["collectives"] = Json::array();
   json["ranks"] = list_of(summary.ranks, rank_json);
-  json["findings"] = Json::array();
+  json["findings"] = list_of(summary.findings, finding_json);
+  json["scans"] = list_of(summary.scans, scan_json);
   json["artifacts"] = artifacts_json(summary.artifacts);
   json["command"] = summary.command;
   json["launch_command"] = summary.launch_s ? Json(summary.launch_command) : Json();

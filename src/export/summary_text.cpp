@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "export/answers_text.hpp"
 #include "export/artifacts_view.hpp"
 #include "export/table.hpp"
 #include "export/units.hpp"
@@ -16,15 +17,6 @@ using analyze::Summary;
 using Cell = Table::Cell;
 
 constexpr std::size_t kMaxRanksListed = 16;
-
-Style style_of(Status status) {
-  if (status == Status::finished) return Style::green;
-  return status == Status::running ? Style::yellow : Style::red;
-}
-
-std::string counted(std::int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
-}
 
 template <class Value, class Format>
 std::string or_dash(const std::optional<Value>& value, Format format) {
@@ -44,27 +36,6 @@ std::string steps_phrase(const Summary& summary) {
   return fmt::format("{} in {}{}", counted(steps.count, "step"),
                      format_seconds(summary.throughput.time.wall_s),
                      notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", ")));
-}
-
-std::string place_phrase(std::int64_t step, const std::string& phase) {
-  const auto* built_in = std::ranges::find(store::kPhaseNames, phase);
-  if (built_in < store::kPhaseNames.begin() + store::kStepPhaseCount) {
-    return fmt::format("{} of step {}", phase, format_count(step));
-  }
-  return step > 0 ? fmt::format("{}, at step {}", phase, format_count(step)) : phase;
-}
-
-std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size) {
-  std::string text;
-  if (const std::optional<analyze::Whereabouts>& at = attempt.ended_in) {
-    text = "in " + place_phrase(at->step, at->phase);
-    if (world_size > 1) text += fmt::format(" on rank {}", at->rank);
-    if (at->micro_batch > 1) text += fmt::format(", micro-batch {}", at->micro_batch);
-    if (!at->batch_shape.empty())
-      text += fmt::format(", batch {}", fmt::join(at->batch_shape, "×"));
-  }
-  if (attempt.reason.empty()) return text;
-  return text + (text.empty() ? "" : ": ") + attempt.reason.substr(0, attempt.reason.find('\n'));
 }
 
 std::string heading(const Summary& summary, bool color) {
@@ -156,7 +127,7 @@ std::string memory_section(const Summary& summary, bool color) {
                        paint(format_bytes(peak.bytes), Style::bold, color),
                        printable(memory.source->device),
                        summary.world_size > 1 ? fmt::format(" of rank {}", peak.rank) : "",
-                       printable(place_phrase(peak.step, peak.phase)),
+                       printable(format_place(peak.step, peak.phase)),
                        printable("method: " + memory.source->method));
     if (memory.after_init_bytes) {
       text += "  " + format_bytes(*memory.after_init_bytes) + " after initialisation\n";
@@ -261,7 +232,8 @@ std::string shell_word(const std::filesystem::path& path) {
 
 std::string summary_text(const Summary& summary, bool color) {
   std::string text = heading(summary, color);
-  for (const auto section : {time_section, tokens_section, memory_section, attempts_section,
+  for (const auto section : {findings_section, last_seen_section, time_section, tokens_section,
+                             memory_section, largest_section, modules_section, attempts_section,
                              ranks_section, lineage_section, gaps_section}) {
     if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
   }
@@ -289,6 +261,9 @@ std::string brief_text(const Summary& summary, const std::filesystem::path& run)
     }
     text += fmt::format("\n  memory  {} at peak: {}", format_bytes(peak->bytes),
                         largest_parts(parts, static_cast<double>(peak->bytes)));
+  }
+  for (const analyze::Finding& finding : summary.findings) {
+    text += "\n  found   " + finding.kind + ": " + printable(finding.message);
   }
   return text + "\n  more    stepscope show " + printable(shell_word(run)) + "\n";
 }

@@ -11,6 +11,11 @@
 
 namespace stepscope::present {
 
+Style style_of(Status status) {
+  if (status == Status::finished) return Style::green;
+  return status == Status::running ? Style::yellow : Style::red;
+}
+
 bool wants_color(int fd) {
   const char* no_color = std::getenv("NO_COLOR");
   const char* terminal = std::getenv("TERM");
@@ -32,6 +37,24 @@ std::string bar(double share) {
   std::string text;
   for (std::size_t i = 0; i < eighths / 8; ++i) text += "█";
   return text.append(kPartial[eighths % 8]);
+}
+
+std::string wrap(std::string_view text, std::size_t indent, std::size_t width) {
+  std::string out;
+  std::size_t column = 0;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find(' '), text.size());
+    const std::string word = printable(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
+    if (column > 0 && column + 1 + display_width(word) > width) {
+      out += '\n';
+      column = 0;
+    }
+    const std::size_t gap = column == 0 ? indent : 1;
+    out.append(gap, ' ').append(word);
+    column += gap + display_width(word);
+  }
+  return out + "\n";
 }
 
 std::string Table::render(bool color) const {

@@ -6,9 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "stepscope/types.hpp"
+
 namespace stepscope::present {
 
 enum class Style : std::uint8_t { plain, bold, dim, red, green, yellow, cyan };
+
+Style style_of(Status status);
 
 /// Whether a file descriptor is a terminal whose user has not turned colour off.
 bool wants_color(int fd);
@@ -18,6 +22,9 @@ std::string paint(std::string_view text, Style style, bool color);
 
 /// A bar of up to 20 columns for a share from 0 to 1.
 std::string bar(double share);
+
+/// Prose in lines of at most `width` columns, each indented and ended.
+std::string wrap(std::string_view text, std::size_t indent, std::size_t width = 100);
 
 class Table {
  public:

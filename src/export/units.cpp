@@ -7,6 +7,8 @@
 #include <cmath>
 #include <ctime>
 
+#include "store/vocabulary.hpp"
+
 namespace stepscope::present {
 namespace {
 
@@ -46,6 +48,22 @@ std::string format_share(double part, double whole) {
   return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : "-";
 }
 
+std::string format_percent(double part, double whole) {
+  return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "-";
+}
+
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
+}
+
+std::string format_place(std::int64_t step, const std::string& phase) {
+  const auto* built_in = std::ranges::find(store::kPhaseNames, phase);
+  if (built_in < store::kPhaseNames.begin() + store::kStepPhaseCount) {
+    return fmt::format("{} of step {}", phase, format_count(step));
+  }
+  return step > 0 ? fmt::format("{}, at step {}", phase, format_count(step)) : phase;
+}
+
 std::string format_utc(std::int64_t wall_ns) {
   const std::time_t seconds = wall_ns / 1'000'000'000;
   std::tm utc{};
@@ -70,6 +88,13 @@ std::string printable(std::string_view text) {
     }
   }
   return out;
+}
+
+std::string shorten(std::string_view text, std::size_t columns) {
+  if (display_width(text) <= columns) return std::string(text);
+  std::size_t end = 0;
+  for (std::size_t begun = 0; (begun += display_width(text.substr(end, 1))) < columns;) ++end;
+  return std::string(text.substr(0, end)) + (columns > 0 ? "…" : "");
 }
 
 std::size_t display_width(std::string_view text) {

@@ -17,11 +17,19 @@ std::string format_count(std::int64_t count);
 std::string format_rate(double rate);
 /// "12.5%" of `whole`.
 std::string format_share(double part, double whole);
+/// "13%".
+std::string format_percent(double part, double whole);
+/// "1 step", "1,234 steps".
+std::string counted(std::int64_t count, std::string_view noun);
+/// "backward of step 12", "evaluation, at step 12".
+std::string format_place(std::int64_t step, const std::string& phase);
 /// "2026-01-31T15:45:00.123Z".
 std::string format_utc(std::int64_t wall_ns);
 
 /// Text from a run with its control characters made visible, so that it cannot drive a terminal.
 std::string printable(std::string_view text);
+/// UTF-8 text of at most `columns` characters, the last an ellipsis if any were left out.
+std::string shorten(std::string_view text, std::size_t columns);
 /// The columns that UTF-8 text takes, at one for each character.
 std::size_t display_width(std::string_view text);
 

@@ -29,6 +29,8 @@ enum class EventKind : std::uint8_t {
   boundary,            ///< subject: step; value: MemoryWindow.
   restart,             ///< Forget every block. value: the losses that this makes good.
   pause,               ///< Forget every block, and report nothing until a restart.
+  module,              ///< subject: time; value: the ModuleId of new blocks. Scanned steps only.
+  assign,              ///< subject: address; value: ModuleId.
 };
 
 struct Event {

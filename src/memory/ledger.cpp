@@ -52,6 +52,16 @@ void Ledger::apply(const Event& event) {
     case EventKind::pause:
       forget_all(event.kind == EventKind::pause);
       break;
+    case EventKind::module:
+      enter_module(static_cast<std::int64_t>(event.subject),
+                   static_cast<std::uint16_t>(event.value));
+      break;
+    case EventKind::assign:
+      if (const std::uint32_t index = books_.by_address.find(event.subject);
+          index != AddressMap::kAbsent) {
+        books_.blocks[index].module = static_cast<std::uint16_t>(event.value);
+      }
+      break;
   }
   if (books_.changes.size() >= kMaxWindowChanges) {
     close_window(MemoryWindow::part, place_.step);
@@ -75,7 +85,7 @@ std::uint32_t Ledger::add(std::uint64_t address, std::int64_t bytes, Category ca
   books_.changes.push_back(index << 1);
   const auto born = static_cast<std::uint32_t>(books_.changes.size());
   books_.blocks[index] = {bytes,    born,  kAlive, static_cast<std::uint16_t>(place_.phase),
-                          category, false, false};
+                          category, false, false,  module_};
   books_.live_bytes += bytes;
   if (books_.live_bytes > books_.peak_bytes) {
     books_.peak_bytes = books_.live_bytes;
@@ -141,6 +151,7 @@ void Ledger::drop_stale_seeds() {
 
 void Ledger::forget_all(bool paused) {
   books_ = {};
+  module_ = store::kNoModule;
   changes_reported_ = 0;
   paused_ = paused;
 }
@@ -164,6 +175,7 @@ void Ledger::close_window(MemoryWindow window, std::int64_t step) {
   std::erase_if(books_.seeded,
                 [this](const Seeded& seeded) { return books_.blocks[seeded.index].died == 0; });
   books_.changes.clear();
+  books_.stretches.clear();
   changes_reported_ = 0;
   books_.peak_bytes = books_.live_bytes;
   books_.peak_changes = 0;
@@ -181,6 +193,9 @@ void Ledger::report_provisional() {
 void Ledger::report(MemoryWindow window, std::int64_t step, store::BytesByCategory& live) {
   if (books_.peak_bytes == 0) return;
   WindowReport result;
+  if (!books_.stretches.empty() && window != MemoryWindow::provisional) {
+    result.scan = scanned_memory(live);
+  }
   store::Memory& memory = result.memory;
   memory = {window, step, books_.peak_place.step, books_.peak_place.phase, live, live};
   for (std::size_t done = 0; done < books_.changes.size();) {
@@ -200,7 +215,7 @@ void Ledger::report(MemoryWindow window, std::int64_t step, store::BytesByCatego
 store::LargestBlocks Ledger::largest_at_peak() const {
   std::vector<store::LargeBlock> largest;
   for (const Block& block : books_.blocks) {
-    if (block.born > books_.peak_changes || block.died <= books_.peak_changes) continue;
+    if (!is_alive_at_peak(block)) continue;
     const auto smaller =
         std::ranges::upper_bound(largest, block.bytes, std::greater(), &store::LargeBlock::bytes);
     largest.insert(smaller, {block.bytes, block.category, block.birth_phase});

@@ -11,17 +11,20 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "memory/address_map.hpp"
 #include "memory/event_queue.hpp"
 #include "store/records.hpp"
+#include "store/scan_records.hpp"
 
 namespace stepscope::memory {
 
 struct WindowReport {
   store::Memory memory;
   store::LargestBlocks largest;  ///< Filled only when the peak is the highest so far.
+  std::optional<store::ScannedMemory> scan;
 };
 
 class Ledger {
@@ -57,6 +60,14 @@ class Ledger {
     Category category;
     bool may_be_state;  ///< Made by the optimizer, and not yet given a category.
     bool seeded_again;
+    std::uint16_t module;
+  };
+
+  /// A part of a scanned step in which one module ran.
+  struct Stretch {
+    std::uint32_t changes;  ///< How many changes of the window came before it.
+    store::PhaseId phase;
+    std::int64_t time_ns;
   };
 
   struct Seeded {
@@ -85,6 +96,8 @@ class Ledger {
     std::int64_t peak_bytes = 0;
     std::uint32_t peak_changes = 0;
     Place peak_place;
+    std::vector<Stretch> stretches;
+    std::int64_t scanned_step = 0;
   };
 
   std::uint32_t add(std::uint64_t address, std::int64_t bytes, Category category);
@@ -97,10 +110,19 @@ class Ledger {
   void close_window(store::MemoryWindow window, std::int64_t step);
   void report(store::MemoryWindow window, std::int64_t step, store::BytesByCategory& live);
   [[nodiscard]] store::LargestBlocks largest_at_peak() const;
+  [[nodiscard]] bool is_alive_at_peak(const Block& block) const {
+    return block.born <= books_.peak_changes && block.died > books_.peak_changes;
+  }
+
+  // In ledger_scan.cpp.
+  void enter_module(std::int64_t time_ns, std::uint16_t module);
+  [[nodiscard]] std::vector<store::CurvePoint> curve_from(store::BytesByCategory live) const;
+  [[nodiscard]] store::ScannedMemory scanned_memory(const store::BytesByCategory& at_start) const;
 
   std::function<void(const WindowReport&)> report_;
   Books books_;
   Place place_;
+  std::uint16_t module_ = store::kNoModule;
   std::int64_t highest_closed_bytes_ = 0;
   std::int64_t highest_reported_bytes_ = 0;
   std::size_t changes_reported_ = 0;

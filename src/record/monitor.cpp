@@ -88,6 +88,7 @@ void Monitor::write(const memory::WindowReport& report) {
   }
   if (journal_.write(report.memory) && !report.largest.blocks.empty())
     journal_.write(report.largest);
+  if (report.scan) journal_.write(*report.scan);
 }
 
 void Monitor::sample() {

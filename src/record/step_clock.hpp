@@ -71,6 +71,7 @@ class StepClock {
   [[nodiscard]] std::int64_t last_step() const { return book_.last_step(); }
   [[nodiscard]] bool is_scanned(std::int64_t step) const { return marks_.is_scanned(step); }
   [[nodiscard]] const store::StepFigures& totals() const { return book_.totals(); }
+  [[nodiscard]] std::int64_t now_ns() const { return clock_.now_ns(); }
   StepTokens& tokens() { return tokens_; }
 
  private:

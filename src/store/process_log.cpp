@@ -44,7 +44,29 @@ void add(ProcessLog& log, Note&& note) {
 
 void add(ProcessLog& log, PhaseName&& name) { log.named_phases[name.id] = std::move(name.name); }
 
-void add(ProcessLog& log, const Values& values) { saw_time(log, values.time_ns()); }
+void add(ProcessLog& log, const Values& values) {
+  saw_time(log, values.time_ns());
+  log.losses.add(values);
+}
+
+void add(ProcessLog& log, const SeriesGroup& group) { log.losses.add(group); }
+
+void add(ProcessLog& log, Traits traits) {
+  log.traits.for_each([&traits](Trait trait, std::int64_t value) {
+    if (!traits.figures.get(trait)) traits.figures.add(trait, value);
+  });
+  log.traits = traits.figures;
+}
+
+void add(ProcessLog& log, ScannedModules&& scan) {
+  log.scanned_modules[scan.step] = std::move(scan);
+}
+
+// A step that is too long for one window has several.
+void add(ProcessLog& log, ScannedMemory&& scan) {
+  ScannedMemory& highest = log.scanned_memory[scan.step];
+  if (scan.peak_bytes >= highest.peak_bytes) highest = std::move(scan);
+}
 
 void add(ProcessLog& log, const Step& step) { log.steps.push_back(step); }
 
@@ -108,7 +130,7 @@ ProcessLog read_process_log(const LogFile& file) {
   std::uint64_t malformed = 0;
   while (const std::optional<RawRecord> raw = reader.next()) {
     if (!add_raw<Values, Step, Amendment, Memory, Span, Sample, Position, Mark, LargestBlocks,
-                 PhaseName, Note>(log, *raw)) {
+                 PhaseName, Note, SeriesGroup, Traits, ScannedModules, ScannedMemory>(log, *raw)) {
       ++malformed;
     }
   }

@@ -8,8 +8,10 @@
 
 #include "store/blocks.hpp"
 #include "store/layout.hpp"
+#include "store/loss_history.hpp"
 #include "store/notes.hpp"
 #include "store/records.hpp"
+#include "store/scan_records.hpp"
 
 namespace stepscope::store {
 
@@ -31,6 +33,11 @@ struct ProcessLog {
   std::map<std::size_t, LargestBlocks> largest_blocks;  ///< By index into `memory`.
   std::vector<Sample> samples;
   std::optional<Position> position;  ///< The last one known.
+
+  Figures<Trait> traits;
+  LossHistories losses;
+  std::map<std::int64_t, ScannedModules> scanned_modules;  ///< By step.
+  std::map<std::int64_t, ScannedMemory> scanned_memory;
 
   std::int64_t last_seen_ns = 0;  ///< The latest time in any record.
   std::int64_t dropped_records = 0;

@@ -234,4 +234,8 @@ void decode(Cursor& body, Position& record) {
   for (std::int64_t& size : record.batch_shape) size = body.integer();
 }
 
+void encode(std::string& body, const Traits& record) { append_figures(body, record.figures); }
+
+void decode(Cursor& body, Traits& record) { read_figures(body, record.figures); }
+
 }  // namespace stepscope::store

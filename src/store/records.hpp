@@ -32,6 +32,9 @@ enum class RecordType : std::uint8_t {
   largest_blocks = 10,
   sample = 11,
   position = 12,
+  traits = 13,
+  scanned_modules = 14,
+  scanned_memory = 15,
 };
 
 /// A rare fact, as JSON. notes.hpp has the kinds.
@@ -186,6 +189,20 @@ struct Position {
   std::vector<std::int64_t> batch_shape{};
 };
 
+enum class Trait : std::uint8_t {
+  vocabulary_size,
+  planned_steps,
+  recomputes,    ///< 1 if gradient checkpointing is on.
+  is_lightning,  ///< 1 for a LightningModule.
+  count,
+};
+
+/// What findings and `top` need to know about the job. A later figure replaces an earlier one.
+struct Traits {
+  static constexpr auto kType = RecordType::traits;
+  Figures<Trait> figures{};
+};
+
 void encode(std::string& body, const Note& record);
 void encode(std::string& body, const PhaseName& record);
 void encode(std::string& body, const SeriesGroup& record);
@@ -197,6 +214,7 @@ void encode(std::string& body, const Memory& record);
 void encode(std::string& body, const LargestBlocks& record);
 void encode(std::string& body, const Sample& record);
 void encode(std::string& body, const Position& record);
+void encode(std::string& body, const Traits& record);
 
 void decode(Cursor& body, Note& record);
 void decode(Cursor& body, PhaseName& record);
@@ -210,6 +228,7 @@ void decode(Cursor& body, Memory& record);
 void decode(Cursor& body, LargestBlocks& record);
 void decode(Cursor& body, Sample& record);
 void decode(Cursor& body, Position& record);
+void decode(Cursor& body, Traits& record);
 
 /// Puts the type and length in front of the body that starts at `start`.
 void frame(std::string& out, std::size_t start, RecordType type);

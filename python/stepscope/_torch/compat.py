@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 __all__ = ["LoaderIterator", "TorchDispatchMode", "tree_leaves"]
 
+# The method of a module that runs its hooks and its `forward`.
+MODULE_CALL = "_call_impl"
+
 
 def compiled_module_type() -> type:
     """The class of what `torch.compile(model)` returns."""
@@ -28,6 +31,33 @@ def has_compiled() -> bool:
     """Whether torch.compile has compiled anything in this process."""
     utils = sys.modules.get("torch._dynamo.utils")
     return utils is not None and bool(utils.counters.get("frames") or utils.counters.get("stats"))
+
+
+def compiled_frames() -> int:
+    """A count that changes whenever torch.compile compiles."""
+    utils = sys.modules.get("torch._dynamo.utils")
+    counts = [] if utils is None else [utils.counters.get(k, {}) for k in ("frames", "stats")]
+    return sum(sum(count.values()) for count in counts)
+
+
+def is_compiled_function(function: Any) -> bool:
+    return hasattr(function, "_torchdynamo_orig_callable")
+
+
+def next_node_number() -> int:
+    """The number that autograd will give to the next node made on this thread."""
+    return torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
+
+
+def node_number(node: Any) -> int:
+    return int(node._sequence_nr())
+
+
+def result_shapes(node: Any) -> Iterator[tuple[list[int], torch.dtype]]:
+    """The shapes of what a node's forward operator returned. No saved tensor is unpacked."""
+    for result in getattr(node, "_input_metadata", ()):
+        if not result.is_nested_tensor and result.shape:
+            yield result.shape, result.dtype
 
 
 def is_compiled(module: torch.nn.Module) -> bool:

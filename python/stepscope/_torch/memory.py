@@ -25,15 +25,15 @@ _SEED_EVERY_STEPS = 256
 _SEED_STEPS_AFTER_REPLACEMENT = 64
 
 
-def _tensors_in(state: Any) -> Iterator[torch.Tensor]:
+def tensors_in(state: Any) -> Iterator[torch.Tensor]:
     if isinstance(state, torch.Tensor):
         yield state
     elif isinstance(state, (Mapping, list, tuple)):
         for item in state.values() if isinstance(state, Mapping) else state:
-            yield from _tensors_in(item)
+            yield from tensors_in(item)
 
 
-def _host_storages(tensors: Iterable[torch.Tensor]) -> Iterator[torch.UntypedStorage]:
+def host_storages(tensors: Iterable[torch.Tensor]) -> Iterator[torch.UntypedStorage]:
     for tensor in tensors:
         for part in compat.dense_parts(tensor):
             if part.is_cpu and (storage := part.untyped_storage()).nbytes():
@@ -82,13 +82,13 @@ class MemoryWatch:
         owned = {
             # In this order: an optimizer's state may refer to the parameters themselves.
             Category.optimizer: (
-                t for o in optimizers for t in _tensors_in(getattr(o, "state", ()))
+                t for o in optimizers for t in tensors_in(getattr(o, "state", ()))
             ),
             Category.gradients: (p.grad for p in parameters if p.is_leaf and p.grad is not None),
             Category.parameters: [*parameters, *(b for model in models for b in model.buffers())],
         }
         for category, tensors in owned.items():
-            for storage in _host_storages(tensors):
+            for storage in host_storages(tensors):
                 self._recorder.seed(storage.data_ptr(), storage.nbytes(), category)
                 if self._dispatch is not None:
                     self._dispatch.follow(storage)
@@ -131,7 +131,7 @@ class MemoryWatch:
     def tag_gradients(self, parameter_lists: list[list[torch.Tensor]]) -> None:
         for parameters in parameter_lists if self.is_measuring else ():
             if unusual := self._reader.tag_gradients(parameters):
-                for storage in _host_storages(unusual):
+                for storage in host_storages(unusual):
                     self._recorder.seed(storage.data_ptr(), storage.nbytes(), Category.gradients)
 
     def begin_step(self, models: Callable[[], list[Module]]) -> bool:

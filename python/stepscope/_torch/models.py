@@ -80,6 +80,25 @@ def conventions_of(layers: list[torch.nn.Module]) -> Conventions:
     )
 
 
+def _vocabulary_size(modules: list[Any]) -> int | None:
+    """How many logits a language model makes for each position."""
+    embedded = {m.num_embeddings for m in modules if isinstance(m, torch.nn.Embedding)}
+    widths = [m.out_features for m in modules if isinstance(m, torch.nn.Linear)]
+    # torchtune's tied output layer is no module.
+    is_tied = any(type(getattr(m, "output", None)).__name__ == "TiedLinear" for m in modules)
+    return max(embedded if is_tied else embedded.intersection(widths), default=None)
+
+
+def traits_of(model: torch.nn.Module) -> tuple[int | None, bool, bool]:
+    """Its vocabulary size, whether it is known to checkpoint, and whether it is Lightning's."""
+    modules = list(model.modules())
+    return (
+        _vocabulary_size(modules),
+        any(getattr(module, "gradient_checkpointing", False) is True for module in modules),
+        any(kind.__name__ == "LightningModule" for kind in type(model).__mro__),
+    )
+
+
 def logical_size(parameter: Any) -> int:
     """How many weights a parameter stands for, however it is packed or partitioned."""
     if torch.nn.parameter.is_lazy(parameter):

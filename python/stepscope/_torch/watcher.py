@@ -16,6 +16,7 @@ from stepscope._torch.counter import Counter
 from stepscope._torch.hooks import Hooks
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
+from stepscope._torch.scans import Scans
 from stepscope._torch.tokens import Conventions
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Watcher:
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
         self._unwatched: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
         self._optimizers = Optimizers()
+        self._scans = Scans(run.recorder, self._models, self._optimizers.all)
         self._parameter_counts: tuple[int, int] | None = None
         self._busy = (
             False  # Inside a forward, backward or fetch: calls nested in it are part of it.
@@ -71,6 +73,7 @@ class Watcher:
         self._optimizers.give(optimizer)
         self._seed()
         self._needs_seed = True
+        self.recorder.note_model_traits(*models.traits_of(layers[-1]))
 
     @guarded("watch")
     def count_memory_of(self, model: torch.nn.Module) -> None:
@@ -106,6 +109,7 @@ class Watcher:
             return
         self._hooks.remove()
         self._seed()
+        self._scans.finish()
         self._memory.end_step()
         if self.recorder.last_step and not self._saw_forward:
             self.recorder.gap(
@@ -133,6 +137,8 @@ class Watcher:
     def before_step_ends(self) -> None:
         if self._memory.wants_seed(self.recorder.last_step + 1):
             self._seed()
+        if self._scans.open:
+            self._scans.finish()
 
     def after_step(self) -> None:
         self._backwards = 0
@@ -148,6 +154,8 @@ class Watcher:
             return False
         self._busy = True
         self.recorder.fetch_begin(makes_iterator)
+        if self._scans.open:
+            self._scans.open.pause()
         return True
 
     @guarded("time.phases_s.data")
@@ -189,6 +197,8 @@ class Watcher:
         self._busy = True
         if self.recorder.forward_begin(module.training, with_grad):
             self.counter.count_call(watched.argument_names, args[1:], kwargs, watched.conventions)
+            if self.recorder.is_scanned(self.recorder.last_step + 1):
+                self._scans.forward_begin(module)
         return True
 
     def _inside(self, module: torch.nn.Module) -> _Watched | None:
@@ -203,6 +213,8 @@ class Watcher:
     def forward_end(self, error: BaseException | None) -> None:
         self._leave(error)
         self.recorder.forward_end()
+        if self._scans.open:
+            self._scans.open.forward_end()
 
     def count_given(self, batch: Any, given: Sequence[Count]) -> None:
         conventions = next((w.conventions for w in self._watched.values()), Conventions())
@@ -211,19 +223,25 @@ class Watcher:
     # Backward
 
     @guarded("time.phases_s.backward")
-    def backward_begin(self, *_: object) -> bool:
+    def backward_begin(self, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
         if self._busy:
             return False
         if self._needs_seed:
             self._seed()
         self._busy = True
+        if scan := self._scans.open:
+            scan.hook_graph(args[0] if args else kwargs.get("tensors"))
         self.recorder.backward_begin()
+        if scan:
+            scan.backward_begin()
         return True
 
     @guarded("time.phases_s.backward")
     def backward_end(self, error: BaseException | None) -> None:
         self._leave(error)
         self.recorder.backward_end()
+        if self._scans.open:
+            self._scans.open.pause()
         # Later passes of a step mostly add to the same gradients, so they wait for the optimizer.
         self._backwards += 1
         if self._backwards == 1:
@@ -250,6 +268,8 @@ class Watcher:
             self.recorder.optimizer_begin()
             if self._backwards != 1:
                 self._tag_gradients()
+            if self._scans.open:
+                self._scans.optimizer_begin()
 
     @guarded("time.phases_s.optimizer")
     def optimizer_end(self, optimizer: Any) -> None:

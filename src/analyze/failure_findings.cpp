@@ -1,0 +1,178 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <array>
+
+#include "analyze/findings.hpp"
+#include "export/units.hpp"
+
+namespace stepscope::analyze {
+namespace {
+
+using present::format_bytes;
+using present::format_place;
+using store::SampleField;
+
+bool says_out_of_memory(const AttemptSummary& attempt) {
+  const std::string& reason = attempt.reason;
+  constexpr std::array<std::string_view, 6> kSigns = {"out of memory",   "MemoryError",
+                                                      "allocate memory", "not enough memory",
+                                                      "bad_alloc",       "_ALLOC_FAILED"};
+  return attempt.oom_killed || std::ranges::any_of(kSigns, [&reason](std::string_view sign) {
+           return reason.find(sign) != std::string::npos;
+         });
+}
+
+/// SIGKILL leaves no word of who sent it. A host that was all but full points to the kernel.
+bool was_killed_when_full(const AttemptSummary& attempt) {
+  if (attempt.cause_status != Status::killed || !attempt.ended_in) return false;
+  const auto& host = attempt.ended_in->last_sample.figures;
+  const auto limit = static_cast<double>(host.or_zero(SampleField::memory_limit_bytes));
+  return limit > 0 &&
+         static_cast<double>(host.or_zero(SampleField::memory_used_bytes)) >= 0.9 * limit;
+}
+
+Advice advice_on_memory(const std::optional<Whereabouts>& at) {
+  if (at && at->phase == "evaluation") {
+    return {"Lower per_device_eval_batch_size, and set eval_accumulation_steps.",
+            "Evaluate in smaller batches under torch.no_grad(), and keep no logits."};
+  }
+  if (at && at->phase == "data") {
+    return {"Lower dataloader_num_workers or dataloader_prefetch_factor.",
+            "Lower the DataLoader's num_workers or prefetch_factor."};
+  }
+  if (at && at->phase == "optimizer") {
+    return {
+        "A smaller batch will not help here. Use LoRA, FSDP, or an optimizer with less state; "
+        "`stepscope plan` predicts the peak of each."};
+  }
+  return {
+      "Halve per_device_train_batch_size and double gradient_accumulation_steps, or set "
+      "activation_checkpointing=True. `stepscope plan --memory` gives the largest batch that fits.",
+      "Use smaller micro-batches and accumulate gradients, or checkpoint activations. "
+      "`stepscope plan --memory` gives the largest batch that fits.",
+      "Halve batch_size and double gradient_accumulation_steps, or set "
+      "enable_activation_checkpointing=True.",
+      "Halve the batch size and double accumulate_grad_batches, or checkpoint activations."};
+}
+
+std::string memory_evidence(const Whereabouts& at) {
+  std::string text = fmt::format(" in {}", format_place(at.step, at.phase));
+  if (!at.batch_shape.empty()) {
+    text += fmt::format(", on a batch of {}", fmt::join(at.batch_shape, "×"));
+  }
+  text += '.';
+  if (!at.memory) return text;
+  const auto* const largest = std::ranges::max_element(*at.memory);
+  return text +
+         fmt::format(" Tensors held {} when last seen, {} of it {}.",
+                     format_bytes(store::total(*at.memory)), format_bytes(*largest),
+                     store::kCategoryNames[static_cast<std::size_t>(largest - at.memory->begin())]);
+}
+
+std::string who_stopped(const Hang& hang, int world_size) {
+  const std::string place = format_place(hang.at.step, hang.at.phase);
+  if (world_size == 1) return "Training stopped in " + place;
+  if (hang.ranks_waiting == 0) return "Every rank stopped in " + place;
+  std::string who = fmt::format("Rank {}", hang.at.rank);
+  if (hang.ranks_stopped > 1) who += fmt::format(" and {} more", hang.ranks_stopped - 1);
+  if (hang.status == Status::finished) {
+    return fmt::format("{} finished after step {}", who, hang.at.step);
+  }
+  return fmt::format("{} {} in {}", who, hang.is_silent ? "fell silent" : "stopped", place);
+}
+
+}  // namespace
+
+std::optional<Finding> out_of_memory(const Summary& summary) {
+  const AttemptSummary* last = nullptr;
+  double lost_s = 0;
+  for (const AttemptSummary& attempt : summary.attempts) {
+    if (!says_out_of_memory(attempt) && !was_killed_when_full(attempt)) continue;
+    last = &attempt;
+    if (!attempt.last_step) lost_s += attempt.throughput.time.wall_s;
+  }
+  if (last == nullptr) return std::nullopt;
+  const bool is_fatal = last == &summary.attempts.back();
+  const std::optional<Whereabouts>& at = last->ended_in;
+  std::string who =
+      is_fatal ? "The run" : fmt::format("Attempt {}", last - summary.attempts.data() + 1);
+  if (at && summary.world_size > 1) who += fmt::format(", on rank {},", at->rank);
+  const double wall_s = summary.throughput.time.wall_s;
+  return Finding{
+      .kind = "out_of_memory",
+      .message =
+          who +
+          (says_out_of_memory(*last)
+               ? " ran out of memory"
+               : " was killed with its host's memory over 90% full, probably by the kernel,") +
+          (at ? memory_evidence(*at) : ".") +
+          (is_fatal ? " That ended the run." : " That cost a restart."),
+      .next_step = advice_for(summary, advice_on_memory(at)),
+      .rank = at ? std::optional(at->rank) : std::nullopt,
+      .weight = is_fatal ? kFatal : (wall_s > 0 ? lost_s / wall_s : 0)};
+}
+
+std::optional<Finding> hang(const Summary& summary) {
+  const std::optional<Hang>& found = summary.attempts.back().hang;
+  if (!found) return std::nullopt;
+  std::string message = who_stopped(*found, summary.world_size);
+  if (const std::optional<Whereabouts>& others = found->others_at) {
+    message +=
+        fmt::format(", with {} waiting in {}", present::counted(found->ranks_waiting, "other rank"),
+                    format_place(others->step, others->phase));
+  }
+  message +=
+      fmt::format(". Nothing {} for {}.", summary.status == Status::running ? "has moved" : "moved",
+                  present::format_seconds(found->still_s));
+  Advice advice{"While it hangs, `py-spy dump --pid PID` on that process shows the line."};
+  if (found->status == Status::finished) {
+    advice = {"Give every rank the same number of batches, as by setting max_steps.",
+              "Give every rank the same number of batches, or train under DDP's join()."};
+  } else if (found->is_silent) {
+    advice = {"That process died or was frozen. Read its own output, and its host's kernel log."};
+  } else if (found->ranks_waiting == 0 && summary.world_size > 1) {
+    advice = {"Run with TORCH_DISTRIBUTED_DEBUG=DETAIL to see if the ranks' collectives differ."};
+  }
+  const bool is_named = found->ranks_waiting > 0 || summary.world_size == 1;
+  return Finding{.kind = "hang",
+                 .message = message,
+                 .next_step = advice_for(summary, advice),
+                 .rank = is_named ? std::optional(found->at.rank) : std::nullopt,
+                 .cost_s = found->still_s,
+                 .weight = kFatal};
+}
+
+std::optional<Finding> loss_not_finite(const Summary& summary) {
+  if (!summary.bad_loss) return std::nullopt;
+  const auto& [rank, history] = *summary.bad_loss;
+  const bool lasts = history.bad_streak > 0;
+  std::string message =
+      fmt::format("'{}' was not finite at {} of its {}, first at step {}.", history.name,
+                  present::format_count(history.bad_points),
+                  present::counted(history.points, "point"), history.first_bad_step);
+  double cost_s = 0;
+  for (const JobStep& step : summary.timeline) {
+    if (lasts && step.number >= history.streak_step) cost_s += step.seconds();
+  }
+  message += lasts ? fmt::format(" It did not recover, so the {} from step {} on taught nothing.",
+                                 present::format_seconds(cost_s), history.streak_step)
+                   : " It recovered.";
+  return Finding{
+      .kind = "loss_not_finite",
+      .message = message,
+      .next_step = advice_for(
+          summary,
+          {"Go back to a checkpoint before that step. Lower learning_rate, prefer bf16 to fp16, "
+           "and look for a batch whose labels are all -100.",
+           "Go back to a checkpoint before that step. Lower the learning rate, clip gradients, "
+           "prefer bfloat16 to float16, and look for a batch with no labels."}),
+      .rank = summary.world_size > 1 ? std::optional(rank) : std::nullopt,
+      .cost_s = lasts ? std::optional(cost_s) : std::nullopt,
+      .weight =
+          lasts ? kFatal
+                : static_cast<double>(history.bad_points) / static_cast<double>(history.points)};
+}
+
+}  // namespace stepscope::analyze

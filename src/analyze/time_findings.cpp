@@ -1,0 +1,208 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+#include <unordered_set>
+
+#include "analyze/findings.hpp"
+#include "export/units.hpp"
+
+namespace stepscope::analyze {
+namespace {
+
+using present::format_count;
+using present::format_percent;
+using present::format_seconds;
+using store::id_of;
+
+/// Below these, a share is of too little time to matter, or to tell from noise.
+constexpr double kLeastPerStepS = 0.002;
+constexpr double kLeastTotalS = 0.5;
+
+/// A rank's mean time in each phase of a steady step.
+struct Pace {
+  const RankSummary* rank;
+  StepPhases phase_s;
+
+  [[nodiscard]] double step_s() const {
+    return std::accumulate(phase_s.begin(), phase_s.end(), 0.0);
+  }
+};
+
+std::vector<Pace> paces_of(const Summary& summary) {
+  std::vector<Pace> paces;
+  for (const RankSummary& rank : summary.ranks) {
+    if (rank.steady.count < kFewestSteadySteps) continue;
+    Pace& pace = paces.emplace_back(Pace{&rank, rank.steady.total_s});
+    for (double& seconds : pace.phase_s) seconds /= static_cast<double>(rank.steady.count);
+  }
+  return paces;
+}
+
+/// The middle rank's, and of two the faster: a minority of slow ranks is a straggler's case.
+Pace typical_pace(const std::vector<Pace>& paces) {
+  Pace typical{nullptr, {}};
+  for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+    std::vector<double> seconds;
+    seconds.reserve(paces.size());
+    for (const Pace& pace : paces) seconds.push_back(pace.phase_s[phase]);
+    std::ranges::sort(seconds);
+    typical.phase_s[phase] = seconds[(seconds.size() - 1) / 2];
+  }
+  return typical;
+}
+
+Finding straggling(const Summary& summary, const Pace& slow, const std::vector<Pace>& rest,
+                   Phase phase) {
+  const Pace others = typical_pace(rest);
+  const store::PhaseId id = id_of(phase);
+  std::string evidence =
+      fmt::format("Rank {} on {} spends {} a step in {}, and the other ranks {}.", slow.rank->rank,
+                  slow.rank->host, format_seconds(slow.phase_s[id]), store::kPhaseNames[id],
+                  format_seconds(others.phase_s[id]));
+  const double excess_s = slow.phase_s[id] - others.phase_s[id];
+  std::vector<std::string_view> waits;
+  for (store::PhaseId other = 0; other < store::kStepPhaseCount; ++other) {
+    const auto waits_here = [&](const Pace& pace) {
+      return pace.phase_s[other] - slow.phase_s[other] > excess_s / 3;
+    };
+    if (std::ranges::any_of(rest, waits_here)) waits.push_back(store::kPhaseNames[other]);
+  }
+  if (!waits.empty())
+    evidence += fmt::format(" They are waiting for it in {}.", fmt::join(waits, " and "));
+  Advice advice{"Look for work that only this rank does in every step, such as logging."};
+  if (phase == Phase::data) {
+    advice = {"Check that host's storage and free cores, and whether its shard is slower to read."};
+  } else if (phase != Phase::other) {
+    advice = {
+        "If its batches are longer, group examples by length. If not, check that device's "
+        "clocks and what else runs on it."};
+  }
+  Finding finding = costing_time(summary, "straggler", evidence,
+                                 excess_s * static_cast<double>(summary.steps.count), advice);
+  finding.rank = slow.rank->rank;
+  return finding;
+}
+
+std::optional<Finding> heavy_phase(const Summary& summary, const std::string& phase, double share,
+                                   const Advice& advice) {
+  // One rank may save or evaluate while the rest wait in some other phase.
+  double seconds = 0;
+  for (const RankSummary& rank : summary.ranks) {
+    seconds = std::max(seconds, rank.throughput.time.of(phase));
+  }
+  if (summary.steps.count < kFewestSteadySteps || seconds < kLeastTotalS ||
+      seconds < share * training_s(summary)) {
+    return std::nullopt;
+  }
+  const double steps_s = summary.throughput.time.in_steps_s();
+  return costing_time(summary, phase + "_heavy",
+                      fmt::format("The run spent {} in {} for each second of its {} steps.",
+                                  format_seconds(steps_s > 0 ? seconds / steps_s : seconds), phase,
+                                  format_count(summary.steps.count)),
+                      seconds, advice);
+}
+
+}  // namespace
+
+std::optional<Finding> data_bound(const Summary& summary) {
+  const std::vector<Pace> paces = paces_of(summary);
+  if (paces.empty()) return std::nullopt;
+  const Pace typical = typical_pace(paces);
+  const double data_s = typical.phase_s[id_of(Phase::data)];
+  if (data_s < kLeastPerStepS || data_s < 0.2 * typical.step_s()) return std::nullopt;
+  return costing_time(
+      summary, "data_bound",
+      fmt::format("A step of {} waits {} for its data.", format_seconds(typical.step_s()),
+                  format_seconds(data_s)),
+      std::min(data_s * static_cast<double>(summary.steps.count),
+               summary.throughput.time.of("data")),
+      {"Raise dataloader_num_workers and set dataloader_persistent_workers=True, or tokenize "
+       "ahead of training with dataset.map.",
+       "Give the DataLoader more num_workers and persistent_workers=True, or prepare the "
+       "examples ahead of training."});
+}
+
+std::optional<Finding> padding(const Summary& summary) {
+  const TokenCounts& counts = summary.throughput.counts;
+  if (!counts.slots || !counts.real || *counts.slots <= 0) return std::nullopt;
+  const auto slots = static_cast<double>(*counts.slots);
+  const double padded = slots - static_cast<double>(*counts.real);
+  if (padded < 0.35 * slots) return std::nullopt;
+  const Time& time = summary.throughput.time;
+  return costing_time(
+      summary, "padding",
+      fmt::format("{} of the input is padding: {} slots held {} real tokens.",
+                  format_percent(padded, slots), format_count(*counts.slots),
+                  format_count(*counts.real)),
+      std::min(padded / slots, 1.0) * (time.of("forward") + time.of("backward")),
+      {"Pad each batch to its longest example, not to max_length, and set "
+       "train_sampling_strategy=\"group_by_length\". "
+       "With SFTTrainer, set packing=True.",
+       "Pad each batch to its longest example in collate_fn and batch examples of like length "
+       "together, or pack several into each row.",
+       "Set dataset.packed=True, with tokenizer.max_seq_len."});
+}
+
+std::optional<Finding> straggler(const Summary& summary) {
+  const std::vector<Pace> paces = paces_of(summary);
+  if (paces.size() < 2) return std::nullopt;
+  // Waiting for a slow rank looks like time in forward or backward, so those are suspected last.
+  for (const Phase phase :
+       {Phase::data, Phase::optimizer, Phase::other, Phase::forward, Phase::backward}) {
+    const store::PhaseId id = id_of(phase);
+    std::vector<Pace> rest = paces;
+    const auto slowest =
+        std::ranges::max_element(rest, {}, [id](const Pace& pace) { return pace.phase_s[id]; });
+    const Pace slow = *slowest;
+    rest.erase(slowest);
+    const Pace others = typical_pace(rest);
+    double excess_s = slow.phase_s[id] - others.phase_s[id];
+    if (phase == Phase::backward) excess_s = std::min(excess_s, slow.step_s() - others.step_s());
+    if (excess_s >= std::max({kLeastPerStepS, 0.15 * slow.step_s(), others.phase_s[id] / 3})) {
+      return straggling(summary, slow, rest, phase);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<Finding> checkpoint_heavy(const Summary& summary) {
+  return heavy_phase(
+      summary, "checkpoint", 0.2,
+      {"Raise save_steps, or put output_dir on a faster disk. save_only_model=True "
+       "writes less, but such a checkpoint cannot be resumed.",
+       "Save less often or to a faster disk, or in the background with "
+       "torch.distributed.checkpoint.async_save.",
+       "", "Raise ModelCheckpoint's every_n_train_steps, or add the AsyncCheckpointIO plugin."});
+}
+
+std::optional<Finding> evaluation_heavy(const Summary& summary) {
+  return heavy_phase(
+      summary, "evaluation", 0.3,
+      {"Raise eval_steps or per_device_eval_batch_size, or pass a smaller "
+       "eval_dataset.",
+       "Evaluate less often, on fewer examples, or in larger batches.",
+       "Raise run_val_every_n_steps, or use a smaller dataset_val.",
+       "Raise val_check_interval or check_val_every_n_epoch, or lower limit_val_batches."});
+}
+
+std::optional<Finding> lost_work(const Summary& summary) {
+  if (summary.steps.redone == 0 || summary.attempts.size() < 2) return std::nullopt;
+  std::unordered_set<std::int64_t> done_later;
+  double lost_s = 0;
+  for (auto step = summary.timeline.rbegin(); step != summary.timeline.rend(); ++step) {
+    if (!done_later.insert(step->number).second) lost_s += step->seconds();
+  }
+  if (lost_s < 0.02 * training_s(summary)) return std::nullopt;
+  return costing_time(summary, "lost_work",
+                      fmt::format("{} had to be done again after {}.",
+                                  present::counted(summary.steps.redone, "step"),
+                                  present::counted(std::ssize(summary.attempts) - 1, "restart")),
+                      lost_s,
+                      {"Lower save_steps, so that a restart goes back less far.",
+                       "Save a checkpoint more often, and on SIGTERM if the job is pre-empted.", "",
+                       "Lower ModelCheckpoint's every_n_train_steps."});
+}
+
+}  // namespace stepscope::analyze

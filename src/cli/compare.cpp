@@ -1,0 +1,58 @@
+#include <unistd.h>
+
+#include <charconv>
+#include <cmath>
+
+#include "analyze/comparison.hpp"
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+#include "export/comparison_output.hpp"
+#include "export/table.hpp"
+#include "store/layout.hpp"
+
+namespace stepscope::cli {
+namespace {
+
+constexpr int kGateFailed = 1;
+
+/// The sign is required, since a bare 0.05 could mean either 5% or 0.05%.
+std::optional<double> limit(const Arguments& arguments, std::string_view name) {
+  if (!arguments.has(name)) return std::nullopt;
+  const std::string& text = arguments.options.at(name);
+  const char* const last = text.data() + text.size();
+  double percent = 0;
+  const auto [end, error] = std::from_chars(text.data(), last, percent);
+  if (error != std::errc() || std::string_view(end, last) != "%" || !std::isfinite(percent) ||
+      percent < 0) {
+    throw Error(std::string(name) + " cannot be '" + text + "'; give a percentage, such as 5%");
+  }
+  return percent / 100;
+}
+
+}  // namespace
+
+int compare(Words words) {
+  const std::optional<Arguments> arguments = parse_arguments(
+      {"compare",
+       "A B",
+       "Shows how run B differs from run A, with warm-up left out and noise told from change.\n"
+       "Exits with 1 if B is over a limit.",
+       {{"--json", "", "print the comparison as JSON"},
+        {"--max-slowdown", "N%", "fail if B is this much slower, and noise does not explain it"},
+        {"--max-memory-growth", "N%", "fail if B's peak memory is this much higher"}},
+       2,
+       2},
+      words);
+  if (!arguments) return 0;
+  const analyze::Limits limits{limit(*arguments, "--max-slowdown"),
+                               limit(*arguments, "--max-memory-growth")};
+  const analyze::Summary a = analyze::summarize(store::find_run(arguments->operands[0]));
+  const analyze::Summary b = analyze::summarize(store::find_run(arguments->operands[1]));
+  const analyze::Comparison comparison = analyze::compare(a, b, limits);
+  print(arguments->has("--json")
+            ? present::comparison_json(comparison) + "\n"
+            : present::comparison_text(comparison, present::wants_color(STDOUT_FILENO)));
+  return comparison.passed() ? 0 : kGateFailed;
+}
+
+}  // namespace stepscope::cli

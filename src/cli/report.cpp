@@ -1,0 +1,40 @@
+#include "export/report.hpp"
+
+#include <fcntl.h>
+
+#include <cerrno>
+
+#include "cli/commands.hpp"
+#include "cli/terminal.hpp"
+#include "export/units.hpp"
+#include "stepscope/types.hpp"
+#include "store/file.hpp"
+#include "store/layout.hpp"
+
+namespace stepscope::cli {
+
+int report(Words words) {
+  const std::optional<Arguments> arguments = parse_arguments(
+      {"report",
+       "DIR",
+       "Writes a run as one HTML file, which opens offline and runs no script.",
+       {{"--output", "FILE", "default: report.html in the run's own directory", "-o"}}},
+      words);
+  if (!arguments) return 0;
+  const std::filesystem::path run = store::find_run(arguments->operands[0]);
+  const std::string path = arguments->has("--output") ? arguments->options.at("--output")
+                                                      : (run / "report.html").string();
+  const std::string page = present::report_html(run);
+  std::error_code ignored;  // Opening the file gives the better reason.
+  std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
+  const store::File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  std::string_view rest = page;
+  if (!file || !file.write(rest)) {
+    const std::string cause = store::describe_errno(errno);
+    throw Error("cannot write '" + path + "': " + cause + "; name another file with -o");
+  }
+  print(present::printable(path) + "\n");
+  return 0;
+}
+
+}  // namespace stepscope::cli

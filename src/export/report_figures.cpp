@@ -1,0 +1,248 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyze/scans.hpp"
+#include "export/answers_text.hpp"
+#include "export/report_sections.hpp"
+#include "export/treemap.hpp"
+#include "export/units.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using analyze::JobStep;
+using analyze::Summary;
+using html::card;
+using html::escape;
+using Rows = std::vector<std::vector<std::string>>;
+
+std::string color_of_phase(const std::string& name) {
+  return std::ranges::find(store::kPhaseNames, name) != store::kPhaseNames.end() ? name : "named";
+}
+
+std::string module_name(const std::string& name) { return name.empty() ? "(no module)" : name; }
+
+std::vector<html::Part> parts_of(const analyze::Time& time) {
+  std::vector<html::Part> parts;
+  for (const analyze::PhaseTime& phase : time.phases) {
+    if (phase.seconds <= 0) continue;
+    parts.push_back(
+        {phase.name, color_of_phase(phase.name), phase.seconds, format_seconds(phase.seconds)});
+  }
+  return parts;
+}
+
+std::vector<html::Part> parts_of(const store::BytesByCategory& bytes) {
+  std::vector<html::Part> parts;
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    const std::string name(store::kCategoryNames[i]);
+    parts.push_back({name, name, static_cast<double>(bytes[i]), format_bytes(bytes[i])});
+  }
+  return parts;
+}
+
+std::string legend(const std::vector<html::Part>& parts, double whole) {
+  std::string out = R"(<p class="legend">)";
+  for (const html::Part& part : parts) {
+    const std::string share =
+        part.size < whole / 100 ? "" : " (" + format_percent(part.size, whole) + ")";
+    out += html::swatch(part.color, part.name + " " + part.shown + share);
+  }
+  return out + "</p>";
+}
+
+/// A chart with an x for each step. Redone steps would overlap, so then x is their order.
+Chart over_steps(const std::vector<JobStep>& steps, Unit unit) {
+  Chart chart{.y_unit = unit};
+  const bool in_order =
+      std::ranges::adjacent_find(steps, std::greater_equal(), &JobStep::number) == steps.end();
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    chart.x.push_back(in_order ? static_cast<double>(steps[i].number) : static_cast<double>(i + 1));
+    if (i > 0 && steps[i].attempt != steps[i - 1].attempt) {
+      chart.bands.push_back({chart.x.back(), fmt::format("attempt {}", steps[i].attempt)});
+    }
+  }
+  if (in_order) return chart;
+  chart.x_shown = [&steps](double x) {
+    const double place = std::clamp(x, 1.0, static_cast<double>(steps.size()));
+    return static_cast<double>(steps[static_cast<std::size_t>(place) - 1].number);
+  };
+  return chart;
+}
+
+template <class Names, class Items, class Figure>
+void add_layers(Chart& chart, const Names& names, const Items& items, Figure figure) {
+  for (std::uint32_t i = 0; i < names.size(); ++i) {
+    Layer& layer = chart.layers.emplace_back(Layer{std::string(names[i]), std::string(names[i])});
+    for (const auto& item : items) layer.values.push_back(static_cast<double>(figure(item, i)));
+  }
+}
+
+std::string phases_card(const Summary& summary) {
+  Chart chart = over_steps(summary.timeline, Unit::seconds);
+  add_layers(chart, std::span(store::kPhaseNames).first(store::kStepPhaseCount), summary.timeline,
+             [](const JobStep& step, store::PhaseId phase) { return step.phase_s(phase); });
+  double longest_s = 0;
+  double longest_steady_s = 0;
+  for (const JobStep& step : summary.timeline) {
+    longest_s = std::max(longest_s, step.seconds());
+    if (step.is_steady) longest_steady_s = std::max(longest_steady_s, step.seconds());
+  }
+  std::string note = summary.world_size > 1 ? "The mean over ranks." : "Host time.";
+  if (longest_steady_s > 0 && longest_s > 3 * longest_steady_s) {
+    chart.ceiling = 1.5 * longest_steady_s;
+    note += " Warm-up and scanned steps, of up to " + format_seconds(longest_s) + ", are cut off.";
+  }
+  return card("Phases of each step", note, chart_svg(chart));
+}
+
+std::string rate_card(const Summary& summary) {
+  const TokenCounts& counts = summary.throughput.counts;
+  if (!counts.real && !counts.samples) return {};
+  Chart chart = over_steps(summary.timeline, Unit::number);
+  Layer& rate = chart.layers.emplace_back(Layer{"", "accent"});
+  for (const JobStep& step : summary.timeline) {
+    const double work = counts.real ? step.real_tokens : step.samples;
+    rate.values.push_back(step.seconds() > 0 ? work / step.seconds() : 0);
+  }
+  return card(counts.real ? "Tokens per second" : "Samples per second",
+              counts.real ? "Without padding, over all ranks." : "Over all ranks.",
+              chart_svg(chart));
+}
+
+std::string memory_by_step_card(const Summary& summary) {
+  Chart chart = over_steps(summary.timeline, Unit::bytes);
+  add_layers(chart, store::kCategoryNames, summary.timeline,
+             [](const JobStep& step, std::size_t i) { return step.at_peak[i]; });
+  return card("Peak of each step",
+              summary.world_size > 1 ? "On the fullest rank." : "Live tensors.", chart_svg(chart));
+}
+
+std::string within_step_card(const analyze::Scan& scan) {
+  Chart chart{.x_unit = Unit::seconds, .y_unit = Unit::bytes};
+  for (const analyze::CurvePoint& point : scan.curve) {
+    chart.x.push_back(point.time_s);
+    if (chart.bands.empty() || chart.bands.back().label != point.phase) {
+      chart.bands.push_back({point.time_s, point.phase});
+    }
+  }
+  add_layers(chart, store::kCategoryNames, scan.curve,
+             [](const analyze::CurvePoint& point, std::size_t i) { return point.bytes[i]; });
+  return card(fmt::format("Within step {}", scan.step),
+              "The most that was live while each module ran.", chart_svg(chart));
+}
+
+std::string treemap_card(const analyze::Peak& peak, const analyze::Scan* scan) {
+  const bool by_module = scan != nullptr && peak.scanned_step == scan->step;
+  const auto modules =
+      by_module ? analyze::merge_repeats(scan->modules) : std::vector<analyze::ModuleUse>();
+  std::vector<TileGroup> groups;
+  for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
+    const std::string name(store::kCategoryNames[i]);
+    TileGroup& group = groups.emplace_back(TileGroup{name, name});
+    for (const analyze::ModuleUse& use : modules) {
+      group.tiles.push_back({module_name(use.name), use.at_peak[i]});
+    }
+    if (by_module) continue;
+    std::int64_t rest = peak.by_category[i];
+    for (const analyze::LargeBlock& block : peak.largest) {
+      if (store::index_of(block.category) != i || block.bytes < 0 || block.bytes > rest) continue;
+      group.tiles.push_back({"made in " + block.birth_phase, block.bytes});
+      rest -= block.bytes;
+    }
+    group.tiles.push_back({group.tiles.empty() ? name : "smaller " + name, rest});
+  }
+  return card(
+      "What is in memory at the peak",
+      fmt::format("{} in {}, by category and {}.", format_bytes(peak.bytes),
+                  format_place(peak.step, peak.phase), by_module ? "module" : "block"),
+      treemap_html(groups) + legend(parts_of(peak.by_category), static_cast<double>(peak.bytes)));
+}
+
+std::string largest_card(const analyze::Peak& peak) {
+  Rows rows;
+  for (const analyze::LargeBlock& block : peak.largest) {
+    const std::string_view category = store::name_of(block.category);
+    rows.push_back({format_bytes(block.bytes), html::swatch(category, category),
+                    escape(block.birth_phase), escape(block.module), escape(shape_phrase(block))});
+  }
+  const bool named = peak.scanned_step.has_value();
+  return card(
+      "Largest blocks at the peak", "",
+      html::table("rllll",
+                  {"size", "category", "made in", named ? "module" : "", named ? "shape" : ""},
+                  rows));
+}
+
+std::string modules_card(const analyze::Scan& scan) {
+  constexpr std::size_t kListed = 14;
+  const std::vector<analyze::ModuleUse> modules = costliest_modules(scan, kListed);
+  double longest_s = 0;
+  for (const auto& use : modules) longest_s = std::max(longest_s, use.forward_s + use.backward_s);
+  Rows rows;
+  for (const analyze::ModuleUse& use : modules) {
+    const std::string forward = format_seconds(use.forward_s);
+    const std::string backward = format_seconds(use.backward_s);
+    rows.push_back({escape(module_name(use.name)),
+                    scan.peak_bytes ? format_bytes(store::total(use.at_peak)) : "-", forward,
+                    backward,
+                    html::stacked_bar({{"forward", "forward", use.forward_s, forward},
+                                       {"backward", "backward", use.backward_s, backward}},
+                                      longest_s)});
+  }
+  return card(fmt::format("Modules in step {}", scan.step),
+              "Each without its children. Repeated layers are added up.",
+              html::table("lrrrw", {"module", "at peak", "forward", "backward", ""}, rows));
+}
+
+}  // namespace
+
+std::string time_html(const Summary& summary) {
+  const analyze::Time& time = summary.throughput.time;
+  const std::vector<html::Part> parts = parts_of(time);
+  return card("Where the wall time went", "",
+              html::stacked_bar(parts, time.wall_s) + legend(parts, time.wall_s)) +
+         side_by_side(phases_card(summary) + rate_card(summary));
+}
+
+std::string memory_html(const Summary& summary) {
+  const analyze::Scan* scan = main_scan(summary);
+  std::string out;
+  if (const std::optional<analyze::Peak>& peak = summary.memory.peak) {
+    out = side_by_side(memory_by_step_card(summary) +
+                       (scan != nullptr ? within_step_card(*scan) : "")) +
+          treemap_card(*peak, scan) + largest_card(*peak);
+  }
+  return out + (scan != nullptr ? modules_card(*scan) : "");
+}
+
+std::string ranks_html(const Summary& summary) {
+  if (summary.ranks.size() < 2) return {};
+  double longest_s = 0;
+  for (const analyze::RankSummary& rank : summary.ranks) {
+    longest_s = std::max(longest_s, rank.throughput.time.wall_s);
+  }
+  std::string keys;
+  for (const html::Part& part : parts_of(summary.throughput.time)) {
+    keys += html::swatch(part.color, part.name);
+  }
+  Rows rows;
+  for (const analyze::RankSummary& rank : summary.ranks) {
+    const std::optional<double> rate = rank.throughput.tokens_per_second();
+    std::string state(store::name_of(rank.state.status));
+    if (rank.state.status != Status::finished) {
+      state += " in " + format_place(rank.state.at.step, rank.state.at.phase);
+    }
+    rows.push_back({std::to_string(rank.rank), escape(rank.host), escape(state),
+                    rate ? format_rate(*rate) : "-",
+                    rank.memory.peak ? format_bytes(rank.memory.peak->bytes) : "-",
+                    html::stacked_bar(parts_of(rank.throughput.time), longest_s)});
+  }
+  return card(
+      "Side by side", "A rank that waits for another shows it as more forward or backward.",
+      html::table("rllrrw", {"rank", "host", "status", "tokens/s", "peak", "wall time"}, rows) +
+          R"(<p class="legend">)" + keys + "</p>");
+}
+
+}  // namespace stepscope::present

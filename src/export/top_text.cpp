@@ -1,0 +1,191 @@
+#include "export/top_text.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "analyze/findings.hpp"
+#include "analyze/progress.hpp"
+#include "export/answers_text.hpp"
+#include "export/table.hpp"
+#include "export/units.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using analyze::JobStep;
+using analyze::RankSummary;
+using analyze::Summary;
+
+constexpr std::size_t kBarColumns = 30;
+/// What a trend's label and its latest value take.
+constexpr std::size_t kBesideTrend = 26;
+
+std::string repeat(std::string_view piece, std::size_t count) {
+  std::string text;
+  for (std::size_t i = 0; i < count; ++i) text += piece;
+  return text;
+}
+
+std::string heading(const Summary& summary, bool color) {
+  const analyze::Progress progress = analyze::progress_of(summary);
+  std::string text =
+      fmt::format("{}  {}  {}\nStep {}", paint("Run " + summary.run_id, Style::bold, color),
+                  paint(store::name_of(summary.status), style_of(summary.status), color),
+                  paint(summary.model ? summary.model->name : "", Style::dim, color),
+                  format_count(progress.step));
+  if (progress.planned_steps) {
+    const double share = std::clamp(
+        static_cast<double>(progress.step) / static_cast<double>(*progress.planned_steps), 0.0,
+        1.0);
+    const auto done = static_cast<std::size_t>(share * kBarColumns);
+    text += fmt::format(" of {}  {}{}", format_count(*progress.planned_steps),
+                        paint(repeat("━", done), Style::cyan, color),
+                        paint(repeat("─", kBarColumns - done), Style::dim, color));
+  }
+  text += "  " + format_seconds(summary.throughput.time.wall_s) + " so far";
+  if (progress.left_s) text += ", " + format_seconds(*progress.left_s) + " left";
+  return text + "\n";
+}
+
+template <class Figure, class Format>
+void add_trend(Table& table, const std::string& label, std::span<const JobStep> steps,
+               Figure figure, Format format) {
+  // No full block, which would touch the line above.
+  constexpr std::array<std::string_view, 7> kLevels = {"▁", "▂", "▃", "▄", "▅", "▆", "▇"};
+  double highest = 0;
+  for (const JobStep& step : steps) highest = std::max(highest, figure(step));
+  if (!(highest > 0)) return;
+  std::string line;
+  for (const JobStep& step : steps) {
+    line += kLevels[static_cast<std::size_t>(std::clamp(figure(step) / highest * 7, 0.0, 6.0))];
+  }
+  table.add({{label, Style::dim}, {format(figure(steps.back()))}, {line, Style::cyan}});
+}
+
+std::string trends(const Summary& summary, const Screen& screen) {
+  const std::size_t room = std::clamp<std::size_t>(screen.columns, 40, 100) - kBesideTrend;
+  const auto steps = std::span(summary.timeline).last(std::min(summary.timeline.size(), room));
+  Table table("lrl");
+  add_trend(
+      table, "step time", steps, [](const JobStep& step) { return step.seconds(); },
+      format_seconds);
+  add_trend(
+      table, "tokens/s", steps,
+      [](const JobStep& step) {
+        return step.seconds() > 0 ? step.real_tokens / step.seconds() : 0;
+      },
+      format_rate);
+  add_trend(
+      table, "peak memory", steps,
+      [](const JobStep& step) { return static_cast<double>(store::total(step.at_peak)); },
+      [](double bytes) { return format_bytes(static_cast<std::int64_t>(bytes)); });
+  analyze::StepPhases phase_s{};
+  double all_s = 0;
+  for (const JobStep& step : steps) {
+    for (store::PhaseId i = 0; i < phase_s.size(); ++i) phase_s[i] += step.phase_s(i);
+    all_s += step.seconds();
+  }
+  if (all_s <= 0) return {};
+  std::string shares = paint("phases     ", Style::dim, screen.color);
+  for (store::PhaseId i = 0; i < phase_s.size(); ++i) {
+    shares += fmt::format("  {} {}", store::kPhaseNames[i], format_percent(phase_s[i], all_s));
+  }
+  return "\n" + table.render(screen.color) + shares + "\n";
+}
+
+std::vector<Table::Cell> rank_row(const RankSummary& rank, bool is_named) {
+  const analyze::RankState& state = rank.state;
+  const bool running = state.status == Status::running;
+  const auto or_dash = [](std::optional<double> value, auto format) {
+    return value ? format(*value) : "-";
+  };
+  return {
+      {std::to_string(rank.rank), is_named ? Style::yellow : Style::plain},
+      {format_count(state.at.step)},
+      running ? Table::Cell{fmt::format("{:10}", shorten(state.at.phase, 16))}
+              : Table::Cell{std::string(store::name_of(state.status)), style_of(state.status)},
+      {running ? fmt::format("{:.0f} s", std::max(state.last_seen_wall_s - state.since_wall_s, 0.0))
+               : ""},
+      {or_dash(state.recent_step_s, format_seconds)},
+      {or_dash(state.recent_tokens_per_second, format_rate)},
+      {state.at.memory ? format_bytes(store::total(*state.at.memory)) : "-"},
+      {rank.memory.peak ? format_bytes(rank.memory.peak->bytes) : "-"},
+      {state.loss ? fmt::format("{:.4g}", *state.loss) : "-"},
+      {shorten(rank.host, 24), Style::dim}};
+}
+
+/// With too many ranks for the screen, those that a finding names and those that died are kept.
+std::string ranks(const Summary& summary, std::size_t rows, bool color) {
+  const auto is_named = [&summary](const RankSummary* rank) {
+    return summary.world_size > 1 &&
+           std::ranges::any_of(summary.findings, [rank](const analyze::Finding& finding) {
+             return finding.rank == rank->rank;
+           });
+  };
+  std::vector<const RankSummary*> listed;
+  listed.reserve(summary.ranks.size());
+  for (const RankSummary& rank : summary.ranks) listed.push_back(&rank);
+  if (listed.size() > rows) {
+    std::ranges::stable_sort(listed, std::greater(), [&](const RankSummary* rank) {
+      return std::pair(is_named(rank), rank->state.status);
+    });
+    listed.resize(rows - 1);
+    std::ranges::sort(listed);
+  }
+  Table table("rrlrrrrrrl");
+  std::vector<Table::Cell> titles;
+  for (const char* title :
+       {"rank", "step", "phase", "for", "per step", "tokens/s", "memory", "peak", "loss", "host"}) {
+    titles.push_back({title, Style::bold});
+  }
+  table.add(titles);
+  for (const RankSummary* rank : listed) table.add(rank_row(*rank, is_named(rank)));
+  const std::size_t more = summary.ranks.size() - listed.size();
+  return "\n" + table.render(color) + (more > 0 ? fmt::format("and {} more ranks\n", more) : "");
+}
+
+std::string findings(const Summary& summary, const Screen& screen) {
+  constexpr std::size_t kShown = 3;
+  if (summary.findings.empty()) return "\n" + findings_section(summary, screen.color);
+  std::string text = "\n";
+  for (std::size_t i = 0; i < std::min(summary.findings.size(), kShown); ++i) {
+    const analyze::Finding& finding = summary.findings[i];
+    const Style style = finding.weight >= analyze::kFatal ? Style::red : Style::yellow;
+    text += paint(finding.kind, style, screen.color) + "\n" +
+            wrap(finding.message, 2, std::min<std::size_t>(screen.columns, 100));
+  }
+  return text;
+}
+
+/// All escapes in `text` are `paint`'s own. They take no room, and none is cut off.
+std::string cut_to(const Screen& screen, std::string_view text) {
+  std::string out;
+  std::size_t row = 0;
+  std::size_t column = 0;
+  bool in_escape = false;
+  for (const char c : text) {
+    in_escape |= c == '\x1b';
+    if (c == '\n') column = 0;
+    const bool begins_character = (static_cast<unsigned char>(c) & 0xC0U) != 0x80;
+    if (!in_escape && c != '\n' && begins_character) ++column;
+    if (in_escape || column <= screen.columns) out += c;
+    in_escape &= c != 'm';
+    if (c == '\n' && ++row == screen.rows) break;
+  }
+  return out;
+}
+
+}  // namespace
+
+std::string top_text(const Summary& summary, const Screen& screen) {
+  const std::string above = heading(summary, screen.color) + trends(summary, screen);
+  const std::string below = findings(summary, screen);
+  const auto taken = static_cast<std::size_t>(std::ranges::count(above + below, '\n')) + 2;
+  const std::size_t rows = std::max(screen.rows, taken + 4) - taken;
+  return cut_to(screen, above + ranks(summary, rows, screen.color) + below);
+}
+
+}  // namespace stepscope::present
