@@ -97,8 +97,8 @@ bool Recorder::stop(Status status, const std::string& reason) {
 bool Recorder::finish() {
   parts_->monitor.reset();
   parts_->queue_lease.reset();
-  if (end_.status != Status::finished)
-    journal().write(exception_position_.value_or(store::Position{}));
+  const store::Position last = journal().position().load();
+  journal().write(end_.status == Status::finished ? last : exception_position_.value_or(last));
   return journal().close(end_, finish_timeout_);
 }
 

@@ -9,8 +9,11 @@ VERSION_1 = ROOT / "tests" / "fixtures" / "version-1"
 
 
 def test_a_version_1_run_opens_whole():
-    """A 100 x 100 float32 weight under AdamW, on batches of 2 x 8 with 11 real tokens. It was killed
-    in step 4, with its last records in the ring, and resumed from step 2 under `stepscope run`."""
+    """A 100 x 100 float32 weight under AdamW, on batches of 2 x 8 with 11 real tokens.
+
+    It was killed in step 4, with its last records in the ring, and resumed from step 2 under
+    `stepscope run`.
+    """
     summary = shown(VERSION_1)
     assert [(a["status"], a["first_step"], a["last_step"]) for a in summary["attempts"]] == [
         ("killed", 1, 3),

@@ -1,4 +1,4 @@
-"""Lets the ranks of a job agree on a run's id, through torch's key-value store and no collective."""
+"""Lets a job's ranks agree on a run's id, through torch's key-value store and no collective."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _Agreement:
 
     @guarded("agreeing on a run")
     def run_id(self, directory: str) -> str | None:
-        """The id of each rank's nth run in `directory`. The first to ask names it, so none waits."""
+        """The id of each rank's nth run in `directory`. The first to ask names it: none waits."""
         if not torch.distributed.is_available() or (store := self._store()) is None:
             return None
         self._runs_started[directory] += 1

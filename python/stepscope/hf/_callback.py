@@ -88,6 +88,7 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
         watcher.watch(model, optimizer)
         if trainer is not None:
             wrap_trainer(trainer, run, watcher)
+            run.recorder.note_planned_steps(int(trainer.state.max_steps))
 
     @guarded("artifacts")
     def _record_inputs(self, run: RecordingRun, model: Any) -> None:
