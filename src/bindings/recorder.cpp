@@ -108,6 +108,7 @@ void bind_steps(RecorderClass& recorder) {
       .def("abandon_step", while_active(+[](Recorder& self) { self.abandon_step(); }))
       .def("push_phase",
            while_active(+[](Recorder& self, std::string_view name) { self.push_phase(name); }))
+      .def("keep_marks_of", on_clock(&StepClock::keep_marks_of))
       .def("push_forward", on_clock(&StepClock::push_forward))
       .def("pop_phase",
            while_active(+[](Recorder& self, bool by_exception) { self.pop_phase(by_exception); }))

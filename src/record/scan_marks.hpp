@@ -16,18 +16,25 @@ namespace stepscope::record {
 class ScanMarks {
  public:
   ScanMarks(Journal& journal, std::vector<std::int64_t> steps, std::int64_t first_step)
-      : journal_(journal), steps_(std::move(steps)) {
-    for (std::int64_t& step : steps_) step = std::max(step, first_step);
-    std::ranges::sort(steps_);
+      : journal_(journal), scanned_(std::move(steps)), first_step_(first_step) {
+    for (std::int64_t& step : scanned_) step = std::max(step, first_step);
+    std::ranges::sort(scanned_);
+    steps_ = scanned_;
   }
 
   [[nodiscard]] bool is_scanned(std::int64_t step) const {
-    return std::ranges::binary_search(steps_, step);
+    return std::ranges::binary_search(scanned_, step);
+  }
+
+  /// Keeps a step's marks without scanning it, since following modules would slow it down.
+  void keep_marks_of(std::int64_t step) {
+    step = std::max(step, first_step_);
+    steps_.insert(std::ranges::lower_bound(steps_, step), step);
   }
 
   void add(const store::Mark& mark) {
     if (steps_.empty() || mark.step > steps_.back()) return;
-    if (is_scanned(mark.step)) {
+    if (std::ranges::binary_search(steps_, mark.step)) {
       journal_.write(mark);
       return;
     }
@@ -48,7 +55,9 @@ class ScanMarks {
   static constexpr std::size_t kMaxKept = 16'384;
 
   Journal& journal_;
-  std::vector<std::int64_t> steps_;
+  std::vector<std::int64_t> scanned_;
+  std::int64_t first_step_;
+  std::vector<std::int64_t> steps_;  ///< Those whose marks are written.
   std::vector<store::Mark> kept_;
 };
 

@@ -72,6 +72,7 @@ class StepClock {
   [[nodiscard]] bool is_scanned(std::int64_t step) const { return marks_.is_scanned(step); }
   [[nodiscard]] const store::StepFigures& totals() const { return book_.totals(); }
   [[nodiscard]] std::int64_t now_ns() const { return clock_.now_ns(); }
+  void keep_marks_of(std::int64_t step) { marks_.keep_marks_of(step); }
   StepTokens& tokens() { return tokens_; }
 
  private:

@@ -54,6 +54,7 @@ def test_the_json_has_the_originals_keys_and_right_values(tmp_path, clock):
     assert scan["mem_data"]["activation"] == kilobytes(memory["max_bytes"]["activations"])
     assert scan["mem_data"]["cuda_max_mem"] == kilobytes(memory["peak_bytes"])
     assert scan["mem_data"]["optimizer"] == "0.0 B"
+    assert shown(tmp_path)["scans"] == []  # Following modules would have slowed the step.
     assert cli("export", tmp_path, "--to", "scanner").stdout == path.read_text()
 
 

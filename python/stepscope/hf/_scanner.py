@@ -59,7 +59,7 @@ class Scanner(StepscopeCallback):
             raise ValueError(
                 f"output_fmt cannot be {output_fmt!r}; give None, a path or a function"
             )
-        super().__init__(scan_step=max(target_step, 1), quiet=True)
+        super().__init__(scan_step=os.environ.get("STEPSCOPE_SCAN_STEP", ()), quiet=True)
         self.target_step, self.output_fmt = target_step, output_fmt
         self.time_data: dict[str, Any] = {}
         self.mem_data: dict[str, Any] = {}
@@ -75,6 +75,7 @@ class Scanner(StepscopeCallback):
     def _joined(self, run: RecordingRun) -> None:
         self._early, self._delivered = None, run.recorder.rank != 0
         if run.recorder.rank == 0:
+            run.recorder.keep_marks_of(self.target_step)
             run.after_end.append(self._finish)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
