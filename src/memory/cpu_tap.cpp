@@ -50,7 +50,7 @@ void report_allocation(TapPoint point, void* address, std::size_t bytes) {
   EventQueue* queue = queue_of(point).load(std::memory_order_acquire);
   if (queue == nullptr || address == nullptr) return;
   const auto is_enabled = grad_mode_is_enabled.load(std::memory_order_relaxed);
-  const bool with_grad = is_enabled != nullptr && is_enabled();
+  const bool with_grad = queue->in_backward() && is_enabled != nullptr && is_enabled();
   queue->push({with_grad ? EventKind::allocate_with_grad : EventKind::allocate,
                reinterpret_cast<std::uintptr_t>(address), bytes});
 }

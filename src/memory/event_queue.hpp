@@ -63,6 +63,8 @@ class EventQueue {
       if (index >= tail_.load(std::memory_order_acquire) + kCapacity && !wait_for_room(index))
         return;
     } while (!head_.compare_exchange_weak(index, index + 1, std::memory_order_relaxed));
+    // The next exchange waits for this store, so a cache miss here would be paid in full.
+    __builtin_prefetch(&slots_[(index + kPrefetchSlots) % kCapacity], /*for writing*/ 1);
     Slot& slot = slots_[index % kCapacity];
     slot.subject = event.subject;
     slot.word.store(event.value << 8 | static_cast<std::uint64_t>(event.kind),
@@ -89,10 +91,15 @@ class EventQueue {
   /// How many events found no room.
   [[nodiscard]] std::uint64_t losses() const { return losses_.load(); }
   void count_loss() { ++losses_; }
+  /// Grad mode matters only in backward, and asking torch for it costs as much as a push.
+  void set_in_backward(bool inside) { in_backward_.store(inside, std::memory_order_relaxed); }
+  [[nodiscard]] bool in_backward() const { return in_backward_.load(std::memory_order_relaxed); }
   /// Rung when the queue wants draining.
   system::Doorbell& bell() { return bell_; }
 
  private:
+  static constexpr std::size_t kPrefetchSlots = 8;
+
   struct Slot {
     std::uint64_t subject;
     std::atomic<std::uint64_t> word;
@@ -105,6 +112,7 @@ class EventQueue {
   std::atomic<std::uint64_t> tail_{0};
   std::atomic<std::uint64_t> losses_{0};
   std::atomic<std::uint64_t> stalled_at_{~std::uint64_t{0}};
+  std::atomic<bool> in_backward_{false};
   std::atomic<bool> in_use_{true};
   EventQueue* older_ = nullptr;
   system::ForkWatch fork_;

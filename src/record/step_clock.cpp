@@ -77,6 +77,7 @@ void StepClock::publish() {
   position_.step.store(step, kRelaxed);
   position_.phase.store(phase, kRelaxed);
   memory_.push(event);
+  memory_.set_in_backward(phase == id_of(Phase::backward));
   marks_.add({step, phase, now_ns_});
 }
 

@@ -54,7 +54,8 @@ class MemoryWatch:
         self._noted: tuple[str, str] | None = None
         self._parameters_freed = 0
         self._seed_until_step = recorder.last_step + 1
-        if self._method == "dispatch":
+        self.is_untapped = self._method == "dispatch"
+        if self.is_untapped:
             recorder.pause_ledger()
 
     def _attach(self, method: str) -> bool:

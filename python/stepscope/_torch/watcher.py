@@ -48,8 +48,10 @@ class Watcher:
             False  # Inside a forward, backward or fetch: calls nested in it are part of it.
         )
         self._step_depth = 0  # An optimizer's `step` may call another, or its base class's.
+        self._stepping = 0  # The id of the outermost.
         self._scaler_skipped = False
         self._explicit_steps = False
+        self._closed = False
         self._needs_seed = True
         self._backwards = 0  # In this step.
         self._saw_forward = False
@@ -117,12 +119,12 @@ class Watcher:
                 "no call of the watched model was seen, as when it runs inside a compiled function "
                 "or through .forward(); its time is under other, unless run.phase marks it",
             )
-        self._busy = True  # A wrapper that someone kept now only passes calls on.
+        self._busy = self._closed = True  # A wrapper that someone kept now only passes calls on.
 
     # Steps
 
     def _before_step(self) -> None:
-        if self._memory.begin_step(self._models) or self._needs_seed:
+        if (self._memory.is_untapped and self._memory.begin_step(self._models)) or self._needs_seed:
             self._seed()
 
     def use_explicit_steps(self) -> None:
@@ -142,7 +144,8 @@ class Watcher:
 
     def after_step(self) -> None:
         self._backwards = 0
-        self._memory.end_step()
+        if self._memory.is_untapped:
+            self._memory.end_step()
         self._run.deferred.deliver_ready()
 
     # Data
@@ -175,10 +178,10 @@ class Watcher:
         try:
             yield
         finally:
-            self._busy = was_busy or not self.recorder.active
+            self._busy = was_busy or self._closed
 
     def _leave(self, error: BaseException | None) -> None:
-        self._busy = not self.recorder.active
+        self._busy = self._closed
         if error is not None:
             self.recorder.mark_exception()
 
@@ -265,6 +268,7 @@ class Watcher:
         # An exception skips the closing hook, so a depth above zero is checked against the stack.
         self._step_depth = self._step_depth + 1 if self._step_depth and is_nested_step() else 1
         if self._step_depth == 1:
+            self._stepping = id(optimizer)
             self.recorder.optimizer_begin()
             if self._backwards != 1:
                 self._tag_gradients()
@@ -273,7 +277,9 @@ class Watcher:
 
     @guarded("time.phases_s.optimizer")
     def optimizer_end(self, optimizer: Any) -> None:
-        if self._busy or not self._step_depth or not self._is_ours(optimizer):
+        if self._busy or not self._step_depth:
+            return
+        if id(optimizer) != self._stepping and not self._is_ours(optimizer):
             return
         self._step_depth -= 1
         if self._step_depth == 0:
