@@ -75,7 +75,7 @@ def keep_freed_memory() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=120, help="in each launch")
-    parser.add_argument("--launches", type=int, default=20)
+    parser.add_argument("--launches", type=int, default=36)
     arguments = parser.parse_args()
 
     keep_freed_memory()
