@@ -321,7 +321,7 @@ class RecordingRun(Run):
         self.patches.remove()
         watcher, self.watcher = self.watcher, None
         if watcher is not None:
-            watcher.close()
+            watcher.close(finished=finished)
         # After a failure the device may never answer.
         self.deferred.deliver_ready(wait=finished)
 

@@ -23,10 +23,12 @@ inline constexpr double kFatal = 2;
 // time_findings.cpp
 std::optional<Finding> data_bound(const Summary& summary);
 std::optional<Finding> padding(const Summary& summary);
-std::optional<Finding> straggler(const Summary& summary);
 std::optional<Finding> checkpoint_heavy(const Summary& summary);
 std::optional<Finding> evaluation_heavy(const Summary& summary);
 std::optional<Finding> lost_work(const Summary& summary);
+// rank_findings.cpp
+std::optional<Finding> straggler(const Summary& summary);
+std::optional<Finding> communication_bound(const Summary& summary);
 // slowdown.cpp
 std::optional<Finding> slowdown(const Summary& summary);
 // memory_findings.cpp

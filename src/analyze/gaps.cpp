@@ -14,12 +14,6 @@ void add(Summary& summary, store::GapNote gap) {
   }
 }
 
-void explain(Summary& summary, const std::string& what, const std::string& why) {
-  if (std::ranges::find(summary.gaps, what, &store::GapNote::what) == summary.gaps.end()) {
-    add(summary, {what, why});
-  }
-}
-
 void explain_tokens(Summary& summary) {
   const TokenCounts& counts = summary.throughput.counts;
   if (!counts.samples && !counts.slots && !counts.real && !counts.supervised) {
@@ -50,6 +44,12 @@ void explain_modules(Summary& summary, const Peak& peak) {
 }
 
 }  // namespace
+
+void explain(Summary& summary, const std::string& what, const std::string& why) {
+  if (std::ranges::find(summary.gaps, what, &store::GapNote::what) == summary.gaps.end()) {
+    add(summary, {what, why});
+  }
+}
 
 void add_gaps_of(Summary& summary, const store::ProcessLog& log) {
   for (const store::GapNote& gap : log.gaps) add(summary, gap);

@@ -12,4 +12,7 @@ void add_gaps_of(Summary& summary, const store::ProcessLog& log);
 /// Explains the nulls that no process gave a reason for.
 void add_remaining_gaps(Summary& summary);
 
+/// Gives the reason for a missing figure, unless it has one.
+void explain(Summary& summary, const std::string& what, const std::string& why);
+
 }  // namespace stepscope::analyze

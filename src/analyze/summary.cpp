@@ -73,6 +73,8 @@ class Summarizer {
       summary_.ranks.push_back(std::move(rank));
     }
     add_remaining_gaps(summary_);
+    devices_.finish(summary_);
+    flops_.finish(summary_);
     return std::move(summary_);
   }
 
@@ -111,10 +113,14 @@ class Summarizer {
     keep_worst_loss(summary_.bad_loss, log);
     accumulate(attempt.throughput, throughput);
     accumulate(summary_.system, system_use_of(log));
+    devices_.add(log);
+    flops_.add(log);
     add_gaps_of(summary_, log);
   }
 
   Summary summary_;
+  DevicesTally devices_;
+  FlopsTally flops_;
   std::map<int, RankSummary> ranks_;
   std::int64_t scanned_process_bytes_ = -1;
   std::int64_t now_wall_ns_ = 0;

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "analyze/artifacts.hpp"
+#include "analyze/devices.hpp"
+#include "analyze/flops.hpp"
 #include "store/loss_history.hpp"
 #include "store/notes.hpp"
 #include "store/records.hpp"
@@ -229,6 +231,8 @@ struct Summary {
   std::optional<store::ModelNote> model;
   Memory memory;
   SystemUse system;
+  Devices devices;
+  Flops flops;
   std::vector<Artifact> artifacts;
   std::string config_json;
   std::string environment_json;

@@ -1,11 +1,10 @@
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
-#include <numeric>
 #include <unordered_set>
 
 #include "analyze/findings.hpp"
+#include "analyze/pace.hpp"
 #include "export/units.hpp"
 
 namespace stepscope::analyze {
@@ -16,74 +15,8 @@ using present::format_percent;
 using present::format_seconds;
 using store::id_of;
 
-/// Below these, a share is of too little time to matter, or to tell from noise.
-constexpr double kLeastPerStepS = 0.002;
+/// Below this, a share is of too little time to matter.
 constexpr double kLeastTotalS = 0.5;
-
-/// A rank's mean time in each phase of a steady step.
-struct Pace {
-  const RankSummary* rank;
-  StepPhases phase_s;
-
-  [[nodiscard]] double step_s() const {
-    return std::accumulate(phase_s.begin(), phase_s.end(), 0.0);
-  }
-};
-
-std::vector<Pace> paces_of(const Summary& summary) {
-  std::vector<Pace> paces;
-  for (const RankSummary& rank : summary.ranks) {
-    if (rank.steady.count < kFewestSteadySteps) continue;
-    Pace& pace = paces.emplace_back(Pace{&rank, rank.steady.total_s});
-    for (double& seconds : pace.phase_s) seconds /= static_cast<double>(rank.steady.count);
-  }
-  return paces;
-}
-
-/// The middle rank's, and of two the faster: a minority of slow ranks is a straggler's case.
-Pace typical_pace(const std::vector<Pace>& paces) {
-  Pace typical{nullptr, {}};
-  for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
-    std::vector<double> seconds;
-    seconds.reserve(paces.size());
-    for (const Pace& pace : paces) seconds.push_back(pace.phase_s[phase]);
-    std::ranges::sort(seconds);
-    typical.phase_s[phase] = seconds[(seconds.size() - 1) / 2];
-  }
-  return typical;
-}
-
-Finding straggling(const Summary& summary, const Pace& slow, const std::vector<Pace>& rest,
-                   Phase phase) {
-  const Pace others = typical_pace(rest);
-  const store::PhaseId id = id_of(phase);
-  std::string evidence =
-      fmt::format("Rank {} on {} spends {} a step in {}, and the other ranks {}.", slow.rank->rank,
-                  slow.rank->host, format_seconds(slow.phase_s[id]), store::kPhaseNames[id],
-                  format_seconds(others.phase_s[id]));
-  const double excess_s = slow.phase_s[id] - others.phase_s[id];
-  std::vector<std::string_view> waits;
-  for (store::PhaseId other = 0; other < store::kStepPhaseCount; ++other) {
-    const auto waits_here = [&](const Pace& pace) {
-      return pace.phase_s[other] - slow.phase_s[other] > excess_s / 3;
-    };
-    if (std::ranges::any_of(rest, waits_here)) waits.push_back(store::kPhaseNames[other]);
-  }
-  if (!waits.empty())
-    evidence += fmt::format(" They are waiting for it in {}.", fmt::join(waits, " and "));
-  Advice advice{"Look for work that only this rank does in every step, such as logging."};
-  if (phase == Phase::data) {
-    advice = {"Check that host's storage and free cores, and whether its shard is slower to read."};
-  } else if (phase != Phase::other) {
-    advice = {
-        "If its batches are longer, group examples by length. If not, check that device's "
-        "clocks and what else runs on it."};
-  }
-  Finding finding = costing_time(summary, "straggler", evidence,
-                                 excess_s * static_cast<double>(summary.steps.count), advice);
-  finding.rank = slow.rank->rank;
-  return finding;
-}
 
 std::optional<Finding> heavy_phase(const Summary& summary, const std::string& phase, double share,
                                    const Advice& advice) {
@@ -143,28 +76,6 @@ std::optional<Finding> padding(const Summary& summary) {
        "Pad each batch to its longest example in collate_fn and batch examples of like length "
        "together, or pack several into each row.",
        "Set dataset.packed=True, with tokenizer.max_seq_len."});
-}
-
-std::optional<Finding> straggler(const Summary& summary) {
-  const std::vector<Pace> paces = paces_of(summary);
-  if (paces.size() < 2) return std::nullopt;
-  // Waiting for a slow rank looks like time in forward or backward, so those are suspected last.
-  for (const Phase phase :
-       {Phase::data, Phase::optimizer, Phase::other, Phase::forward, Phase::backward}) {
-    const store::PhaseId id = id_of(phase);
-    std::vector<Pace> rest = paces;
-    const auto slowest =
-        std::ranges::max_element(rest, {}, [id](const Pace& pace) { return pace.phase_s[id]; });
-    const Pace slow = *slowest;
-    rest.erase(slowest);
-    const Pace others = typical_pace(rest);
-    double excess_s = slow.phase_s[id] - others.phase_s[id];
-    if (phase == Phase::backward) excess_s = std::min(excess_s, slow.step_s() - others.step_s());
-    if (excess_s >= std::max({kLeastPerStepS, 0.15 * slow.step_s(), others.phase_s[id] / 3})) {
-      return straggling(summary, slow, rest, phase);
-    }
-  }
-  return std::nullopt;
 }
 
 std::optional<Finding> checkpoint_heavy(const Summary& summary) {

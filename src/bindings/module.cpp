@@ -22,6 +22,8 @@ NB_MODULE(_core, module) {
   bindings::RecorderClass recorder = bindings::bind_recorder(module);
   bindings::bind_steps(recorder);
   bindings::bind_memory(recorder);
+  bindings::bind_devices(module, recorder);
+  bindings::bind_flops(module, recorder);
   bindings::bind_views(module);
   bindings::bind_logger(module);
   bindings::bind_tensors(module);

@@ -7,11 +7,10 @@ namespace stepscope::present {
 namespace {
 
 using store::Json;
+using store::text_or_null;
 
 /// Of a longer list, half of this many are shown from each end.
 constexpr std::size_t kMaxListed = 12;
-
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 std::string direction_of(const store::ArtifactNote& note) { return note.made ? "made" : "used"; }
 

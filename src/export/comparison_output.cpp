@@ -14,6 +14,7 @@ namespace {
 using analyze::Comparison;
 using analyze::Difference;
 using store::Json;
+using store::or_null;
 using Format = std::string (*)(double);
 
 constexpr std::size_t kMaxSettingsListed = 30;
@@ -89,8 +90,6 @@ std::string gate_line(const analyze::Gate& gate, bool color) {
       gate.passed ? paint("Passed:", Style::green, color) : paint("Failed:", Style::red, color),
       gate.figure, format_change(gate.change), relation, 100 * gate.limit);
 }
-
-Json or_null(std::optional<double> value) { return value ? Json(*value) : Json(); }
 
 Json difference_json(const Difference& figure) {
   const std::optional<analyze::Interval>& interval = figure.interval;

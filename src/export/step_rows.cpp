@@ -14,15 +14,11 @@ namespace stepscope::present {
 namespace {
 
 using store::Json;
+using store::or_null;
 using store::StepField;
 using Cells = std::vector<std::pair<std::string, Json>>;
 
 constexpr std::size_t kFlushBytes = std::size_t{64} << 10;
-
-template <class Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
 
 /// Every row has these cells, in this order.
 Cells own_cells(const store::ProcessNote& process, const store::Step& step,

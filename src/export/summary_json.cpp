@@ -1,6 +1,8 @@
 #include "export/summary_json.hpp"
 
 #include "export/artifacts_view.hpp"
+#include "export/devices_view.hpp"
+#include "export/flops_view.hpp"
 #include "export/units.hpp"
 #include "store/json.hpp"
 #include "store/limits.hpp"
@@ -9,28 +11,11 @@ namespace stepscope::present {
 namespace {
 
 using store::Json;
+using store::list_of;
+using store::or_null;
+using store::text_or_null;
 
 constexpr int kSchema = 1;
-
-template <class Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-/// A member of something that may be unknown.
-template <class Whole, class Member>
-Json or_null(const std::optional<Whole>& whole, Member Whole::* member) {
-  return whole ? Json((*whole).*member) : Json();
-}
-
-Json text_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-template <class Item, class Convert>
-Json list_of(const std::vector<Item>& items, Convert convert) {
-  Json list = Json::array();
-  for (const Item& item : items) list.push_back(convert(item));
-  return list;
-}
 
 Json time_json(const analyze::Time& time) {
   Json phases = Json::object();
@@ -181,7 +166,8 @@ std::string summary_json(const analyze::Summary& summary) {
   json["config"] =
       store::parse_json(summary.config_json, store::kMaxConfigDepth).value_or(Json::object());
   json["gaps"] = list_of(summary.gaps, gap_json);
-  json["gaps"].push_back(gap_json({"flops", "this version does not count FLOPs"}));
+  add_devices(json, summary);
+  add_flops(json, summary);
   return store::dump_json(json, 2);
 }
 

@@ -7,6 +7,8 @@
 
 #include "export/answers_text.hpp"
 #include "export/artifacts_view.hpp"
+#include "export/devices_view.hpp"
+#include "export/flops_view.hpp"
 #include "export/table.hpp"
 #include "export/units.hpp"
 
@@ -232,9 +234,10 @@ std::string shell_word(const std::filesystem::path& path) {
 
 std::string summary_text(const Summary& summary, bool color) {
   std::string text = heading(summary, color);
-  for (const auto section : {findings_section, last_seen_section, time_section, tokens_section,
-                             memory_section, largest_section, modules_section, attempts_section,
-                             ranks_section, lineage_section, gaps_section}) {
+  for (const auto section :
+       {findings_section, last_seen_section, time_section, tokens_section, flops_section,
+        memory_section, largest_section, modules_section, devices_section, attempts_section,
+        ranks_section, lineage_section, gaps_section}) {
     if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
   }
   return text;

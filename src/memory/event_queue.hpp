@@ -31,6 +31,7 @@ enum class EventKind : std::uint8_t {
   pause,               ///< Forget every block, and report nothing until a restart.
   module,              ///< subject: time; value: the ModuleId of new blocks. Scanned steps only.
   assign,              ///< subject: address; value: ModuleId.
+  force,  ///< subject: 1 to give new blocks the Category in value, whatever the phase; 0 to stop.
 };
 
 struct Event {

@@ -56,6 +56,9 @@ void Ledger::apply(const Event& event) {
       enter_module(static_cast<std::int64_t>(event.subject),
                    static_cast<std::uint16_t>(event.value));
       break;
+    case EventKind::force:
+      forced_ = event.subject != 0 ? std::optional(category_in(event.value)) : std::nullopt;
+      break;
     case EventKind::assign:
       if (const std::uint32_t index = books_.by_address.find(event.subject);
           index != AddressMap::kAbsent) {
@@ -85,7 +88,8 @@ std::uint32_t Ledger::add(std::uint64_t address, std::int64_t bytes, Category ca
   books_.changes.push_back(index << 1);
   const auto born = static_cast<std::uint32_t>(books_.changes.size());
   books_.blocks[index] = {bytes,    born,  kAlive, static_cast<std::uint16_t>(place_.phase),
-                          category, false, false,  module_};
+                          category, false, false,  false,
+                          module_};
   books_.live_bytes += bytes;
   if (books_.live_bytes > books_.peak_bytes) {
     books_.peak_bytes = books_.live_bytes;
@@ -102,16 +106,18 @@ void Ledger::remove(std::uint32_t index) {
   block.died = static_cast<std::uint32_t>(books_.changes.size());
   block.may_be_state = false;
   books_.live_bytes -= block.bytes;
-  if (block.category == Category::parameters) ++parameters_freed_;
+  if (block.category == Category::parameters && !block.is_forced) ++parameters_freed_;
 }
 
 void Ledger::allocate(const Event& event) {
   if (event.subject == 0) return;
   const bool recomputed =
       event.kind == EventKind::allocate_with_grad && place_.phase == id_of(Phase::backward);
-  const std::uint32_t index = add(event.subject, static_cast<std::int64_t>(event.value),
-                                  recomputed ? Category::activations : place_.category);
-  if (place_.phase == id_of(Phase::optimizer)) {
+  const std::uint32_t index =
+      add(event.subject, static_cast<std::int64_t>(event.value),
+          forced_.value_or(recomputed ? Category::activations : place_.category));
+  books_.blocks[index].is_forced = forced_.has_value();
+  if (!forced_ && place_.phase == id_of(Phase::optimizer)) {
     books_.blocks[index].may_be_state = true;
     books_.made_by_optimizer.push_back(index);
   }
@@ -151,6 +157,7 @@ void Ledger::drop_stale_seeds() {
 
 void Ledger::forget_all(bool paused) {
   books_ = {};
+  forced_.reset();
   module_ = store::kNoModule;
   changes_reported_ = 0;
   paused_ = paused;

@@ -60,6 +60,7 @@ class Ledger {
     Category category;
     bool may_be_state;  ///< Made by the optimizer, and not yet given a category.
     bool seeded_again;
+    bool is_forced;  ///< Its category was forced, as a gathered parameter's is.
     std::uint16_t module;
   };
 
@@ -122,6 +123,7 @@ class Ledger {
   std::function<void(const WindowReport&)> report_;
   Books books_;
   Place place_;
+  std::optional<Category> forced_;
   std::uint16_t module_ = store::kNoModule;
   std::int64_t highest_closed_bytes_ = 0;
   std::int64_t highest_reported_bytes_ = 0;

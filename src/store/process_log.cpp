@@ -113,7 +113,7 @@ bool add_raw(ProcessLog& log, const RawRecord& raw) {
     return record.has_value();
   }
   if constexpr (sizeof...(Others) > 0) return add_raw<Others...>(log, raw);
-  return true;
+  return log.device.add(raw) && log.flops.add(raw);
 }
 
 }  // namespace

@@ -1,12 +1,15 @@
 // All that one process recorded in one attempt, except its logged values (see series.hpp).
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "store/blocks.hpp"
+#include "store/device_records.hpp"
+#include "store/flops_records.hpp"
 #include "store/layout.hpp"
 #include "store/loss_history.hpp"
 #include "store/notes.hpp"
@@ -36,6 +39,8 @@ struct ProcessLog {
 
   Figures<Trait> traits;
   LossHistories losses;
+  DeviceLog device;
+  FlopsLog flops;
   std::map<std::int64_t, ScannedModules> scanned_modules;  ///< By step.
   std::map<std::int64_t, ScannedMemory> scanned_memory;
 
@@ -43,6 +48,10 @@ struct ProcessLog {
   std::int64_t dropped_records = 0;
   Damage damage;
 
+  /// How many ranks train on each of its batches.
+  [[nodiscard]] std::int64_t ranks_per_batch() const {
+    return std::max<std::int64_t>(traits.or_zero(Trait::ranks_per_batch), 1);
+  }
   [[nodiscard]] std::string phase_name(PhaseId phase) const;
 };
 

@@ -35,6 +35,9 @@ enum class RecordType : std::uint8_t {
   traits = 13,
   scanned_modules = 14,
   scanned_memory = 15,
+  collective_kind = 16,
+  collectives = 17,
+  // 18 to 21 are in device_records.hpp, and 22 and 23 in flops_records.hpp.
 };
 
 /// A rare fact, as JSON. notes.hpp has the kinds.
@@ -85,6 +88,13 @@ enum class StepField : std::uint8_t {
   slots,
   real_tokens,
   supervised_tokens,
+  flops,
+  device_data_ns,  ///< These five are in the order of Phase too.
+  device_forward_ns,
+  device_backward_ns,
+  device_optimizer_ns,
+  device_other_ns,
+  device_idle_ns,
   count,
 };
 using StepFigures = Figures<StepField>;
@@ -192,8 +202,10 @@ struct Position {
 enum class Trait : std::uint8_t {
   vocabulary_size,
   planned_steps,
-  recomputes,    ///< 1 if gradient checkpointing is on.
-  is_lightning,  ///< 1 for a LightningModule.
+  recomputes,       ///< 1 if gradient checkpointing is on.
+  is_lightning,     ///< 1 for a LightningModule.
+  ranks_per_batch,  ///< How many ranks train on each batch together, as in tensor parallelism.
+  is_sharded,       ///< 1 under FSDP.
   count,
 };
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from stepscope._deferred import Deferred
+    from stepscope._options import Options
 
 
 def _is_on_device(count: tokens.Count) -> bool:
@@ -26,16 +27,27 @@ def _host_counts(counts: tokens.Counts) -> list[int | None]:
 
 
 class Counter:
-    def __init__(self, recorder: _core.Recorder, deferred: Deferred) -> None:
+    def __init__(self, recorder: _core.Recorder, deferred: Deferred, options: Options) -> None:
+        self.is_tracing = False
         self.recorder = recorder
         self._deferred = deferred
         self._reader = _core.TensorReader(recorder, torch.Tensor)
         # An adapter may add what it knows to the arguments that the model is given.
         self.complete_batch: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
+    def follow(self, models: list[torch.nn.Module]) -> None:
+        """Called at each walk of the models."""
+
+    def forward_end(self) -> None:
+        """Called after a model's call, only while `is_tracing`."""
+
+    def close(self) -> None:
+        """Called before the last walk."""
+
     @guarded("tokens")
     def count_call(
         self,
+        module: torch.nn.Module,
         names: Sequence[str],
         args: Sequence[Any],
         kwargs: dict[str, Any],

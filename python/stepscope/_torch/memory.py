@@ -14,6 +14,8 @@ from stepscope._torch.dispatch_tap import DispatchTap
 if TYPE_CHECKING:
     from torch.nn import Module
 
+    from stepscope._torch.device import DeviceWatch
+
 Category = Recorder.Category
 
 # Best first. Without either, only scanned steps are measured, through a dispatch mode.
@@ -46,7 +48,8 @@ def _training_device(parameters: list[torch.Tensor]) -> torch.device:
 
 
 class MemoryWatch:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, device: DeviceWatch) -> None:
+        self._device = device
         self._recorder = recorder
         self._method = next(filter(self._attach, NATIVE_TAPS), "dispatch")
         self._reader = TensorReader(recorder, torch.Tensor)

@@ -13,6 +13,7 @@ import torch
 from stepscope._guard import guarded
 from stepscope._torch import compat, models
 from stepscope._torch.counter import Counter
+from stepscope._torch.device import DeviceWatch
 from stepscope._torch.hooks import Hooks
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
@@ -36,8 +37,9 @@ class Watcher:
     def __init__(self, run: RecordingRun) -> None:
         self.recorder = run.recorder
         self._run = run
-        self._memory = MemoryWatch(run.recorder)
-        self.counter = Counter(run.recorder, run.deferred)
+        self._device = DeviceWatch(run.recorder)
+        self._memory = MemoryWatch(run.recorder, self._device)
+        self.counter = Counter(run.recorder, run.deferred, run.options)
         self._hooks: Hooks | None = None
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
         self._unwatched: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
@@ -98,7 +100,9 @@ class Watcher:
         self._needs_seed = False
         if not (watched := self._models()):
             return
+        self._device.follow(watched)
         self._memory.seed([*watched, *self._unwatched], self._optimizers.all())
+        self.counter.follow(watched)
         parameters = {id(p): p for model in watched for p in model.parameters()}.values()
         sizes = [(models.logical_size(p), p.requires_grad) for p in parameters]
         counts = sum(size for size, _ in sizes), sum(size for size, trains in sizes if trains)
@@ -106,10 +110,12 @@ class Watcher:
             self._parameter_counts = counts
             self.recorder.note_model(type(models.layers_of(watched[0])[-1]).__name__, *counts)
 
-    def close(self) -> None:
+    def close(self, *, finished: bool) -> None:
         if self._hooks is None:
             return
         self._hooks.remove()
+        self._device.close(finished=finished)
+        self.counter.close()
         self._seed()
         self._scans.finish()
         self._memory.end_step()
@@ -146,6 +152,8 @@ class Watcher:
         self._backwards = 0
         if self._memory.is_untapped:
             self._memory.end_step()
+        if self._device.is_on:
+            self._device.after_step()
         self._run.deferred.deliver_ready()
 
     # Data
@@ -199,7 +207,9 @@ class Watcher:
             self._before_step()
         self._busy = True
         if self.recorder.forward_begin(module.training, with_grad):
-            self.counter.count_call(watched.argument_names, args[1:], kwargs, watched.conventions)
+            self.counter.count_call(
+                module, watched.argument_names, args[1:], kwargs, watched.conventions
+            )
             if self.recorder.is_scanned(self.recorder.last_step + 1):
                 self._scans.forward_begin(module)
         return True
@@ -216,6 +226,8 @@ class Watcher:
     def forward_end(self, error: BaseException | None) -> None:
         self._leave(error)
         self.recorder.forward_end()
+        if self.counter.is_tracing:
+            self.counter.forward_end()
         if self._scans.open:
             self._scans.open.forward_end()
 

@@ -1,0 +1,31 @@
+#include "analyze/pace.hpp"
+
+#include <algorithm>
+
+#include "analyze/findings.hpp"
+
+namespace stepscope::analyze {
+
+std::vector<Pace> paces_of(const Summary& summary) {
+  std::vector<Pace> paces;
+  for (const RankSummary& rank : summary.ranks) {
+    if (rank.steady.count < kFewestSteadySteps) continue;
+    Pace& pace = paces.emplace_back(Pace{&rank, rank.steady.total_s});
+    for (double& seconds : pace.phase_s) seconds /= static_cast<double>(rank.steady.count);
+  }
+  return paces;
+}
+
+Pace typical_pace(const std::vector<Pace>& paces) {
+  Pace typical{nullptr, {}};
+  for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+    std::vector<double> seconds;
+    seconds.reserve(paces.size());
+    for (const Pace& pace : paces) seconds.push_back(pace.phase_s[phase]);
+    std::ranges::sort(seconds);
+    typical.phase_s[phase] = seconds[(seconds.size() - 1) / 2];
+  }
+  return typical;
+}
+
+}  // namespace stepscope::analyze

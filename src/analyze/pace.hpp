@@ -1,0 +1,29 @@
+#pragma once
+
+#include <numeric>
+#include <vector>
+
+#include "analyze/summary.hpp"
+
+namespace stepscope::analyze {
+
+/// Less than this a step is too little time to matter, or to tell from noise.
+inline constexpr double kLeastPerStepS = 0.002;
+
+/// A rank's mean time in each phase of a steady step.
+struct Pace {
+  const RankSummary* rank;
+  StepPhases phase_s;
+
+  [[nodiscard]] double step_s() const {
+    return std::accumulate(phase_s.begin(), phase_s.end(), 0.0);
+  }
+};
+
+/// Of the ranks that have enough steady steps.
+std::vector<Pace> paces_of(const Summary& summary);
+
+/// The middle rank's, and of two the faster: a minority of slow ranks is a straggler's case.
+Pace typical_pace(const std::vector<Pace>& paces);
+
+}  // namespace stepscope::analyze
