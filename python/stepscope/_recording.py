@@ -15,6 +15,7 @@ from stepscope._artifacts import location_of
 from stepscope._config import clean_text, config_json
 from stepscope._deferred import Deferred
 from stepscope._guard import describe, guarded, warn
+from stepscope._job import Job
 from stepscope._options import Options, checked, is_disabled, resolve_options, whole_number
 from stepscope._patches import Patches
 from stepscope._run import Run
@@ -38,15 +39,6 @@ before_start: list[Callable[[], None]] = []
 def open_runs() -> list[RecordingRun]:
     """Those of this process, not a forked child's copies of its parent's."""
     return [run for run in _open_runs if run.recorder.active]
-
-
-def _job_run_id(directory: str | os.PathLike[str]) -> str:
-    """The id that all ranks give a new run. Empty if there is one rank, or no way to agree."""
-    if "torch" not in sys.modules or _core.world_size() == 1:
-        return ""
-    from stepscope._torch.agreement import agreed_run_id
-
-    return agreed_run_id(os.fspath(directory)) or ""
 
 
 def _status_of(error: BaseException | None) -> _core.Status:
@@ -86,18 +78,22 @@ class RecordingRun(Run):
     ) -> None:
         for prepare in before_start:
             prepare()
+        directory = os.path.expanduser(directory)
+        self.job = job = Job(directory, resume_from_step, run_id)
         self.recorder = _core.Recorder(
-            os.path.expanduser(directory),
+            directory,
             config_json(config),
             resume_from_step,
             options.scan_step,
             options.finish_timeout_s,
-            run_id,
-            new_run_id=_job_run_id(directory),
+            job.run_id,
+            attempt=job.attempt,
+            placement=(job.rank, job.local_rank, job.world_size),
             is_script=not _is_interactive(),
             packages=_software.packages(),
             accelerators=_software.accelerators(),
         )
+        job.begin(self.recorder)
         self.options = options
         self.thread_id = threading.get_ident()
         self.deferred = Deferred(self.recorder)
@@ -134,7 +130,7 @@ class RecordingRun(Run):
     def _start_senders(self) -> Senders | None:
         from stepscope.trackers._senders import Senders
 
-        return Senders(self.recorder, self.options, self._timeout_s)
+        return Senders(self.recorder, self.options, self._timeout_s, self.job.local_rank)
 
     @guarded("torch")
     def _start_watcher(self) -> Watcher | None:
@@ -324,6 +320,7 @@ class RecordingRun(Run):
             watcher.close(finished=finished)
         # After a failure the device may never answer.
         self.deferred.deliver_ready(wait=finished)
+        self.job.end(self.recorder, finished=finished)
 
     def _print_brief(self) -> None:
         # The directory may be gone, and stderr closed or unable to take the text.

@@ -1,10 +1,15 @@
 // What a run used and made.
 #pragma once
 
-#include <filesystem>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "store/artifact_note.hpp"
+
+namespace stepscope::store {
+struct ProcessLog;
+}
 
 namespace stepscope::analyze {
 
@@ -14,8 +19,20 @@ struct Artifact {
   store::ArtifactNote note;
 };
 
-/// By attempt, rank and time. What several ranks recorded alike, or several attempts used alike, is
-/// given once. Throws Error if the run cannot be read.
-std::vector<Artifact> read_artifacts(const std::filesystem::path& run);
+/// What several ranks recorded alike, or several attempts used alike, is listed once.
+class ArtifactList {
+ public:
+  void add(const store::ProcessLog& log);
+  /// In the order of `add`, and then by time.
+  std::vector<Artifact> take() { return std::move(artifacts_); }
+
+ private:
+  using Identity =
+      std::tuple<bool, std::string, std::string, int, std::int64_t, std::int64_t, std::int64_t>;
+  static Identity identity_of(const Artifact& artifact);
+
+  std::vector<Artifact> artifacts_;
+  std::set<Identity> seen_;
+};
 
 }  // namespace stepscope::analyze

@@ -72,9 +72,22 @@ void add_gaps_of(Summary& summary, const store::ProcessLog& log) {
 }
 
 void add_remaining_gaps(Summary& summary) {
-  if (const std::size_t seen = summary.ranks.size(); std::cmp_less(seen, summary.world_size)) {
-    add(summary, {"ranks", std::to_string(seen) + " of " + std::to_string(summary.world_size) +
-                               " ranks recorded into this run; totals cover only those"});
+  if (const std::vector<int>& missing = summary.missing_ranks; !missing.empty()) {
+    add(summary, {"ranks", std::to_string(summary.world_size - std::ssize(missing)) + " of " +
+                               std::to_string(summary.world_size) +
+                               " ranks have a log here, and totals cover only those; if nodes "
+                               "wrote to disks of their own, give all their directories"});
+  }
+  if (!summary.memory.has_categories) {
+    explain(summary, "memory.at_peak_bytes",
+            "FSDP1 and DeepSpeed keep parameters and gradients in buffers of their own, so only "
+            "totals are known");
+  }
+  if (!summary.collectives.empty() && !summary.throughput.time.exposed_communication_s) {
+    explain(summary,
+            summary.throughput.time.communication_s ? "time.exposed_communication_s"
+                                                    : "time.communication_s",
+            "this back end does not tell");
   }
   if (summary.steps.count == 0) {
     explain(summary, "steps", "no step was completed; watch the optimizer, or use run.step()");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <map>
 
 #include "analyze/throughput.hpp"
 #include "store/launch_log.hpp"
@@ -21,9 +22,19 @@ Status status_of(const store::LaunchNote& launch) {
   return asked ? Status::terminated : Status::killed;
 }
 
-void add_launches(Summary& summary, const std::filesystem::path& run) {
-  for (const store::LaunchNote& launch : store::read_launches(run)) {
-    summary.launch_s = summary.launch_s.value_or(0) + to_seconds(launch.duration_ns);
+void add_launches(Summary& summary, const store::RunFiles& run) {
+  std::vector<store::LaunchNote> launches;
+  for (const std::filesystem::path& directory : run.directories) {
+    std::ranges::move(store::read_launches(directory), std::back_inserter(launches));
+  }
+  // Each node of a job may have a launch of its own. They ran side by side.
+  std::map<std::pair<int, std::string>, double> longest_s;
+  for (const store::LaunchNote& launch : launches) {
+    const bool is_shared = summary.world_size > 1 && launch.last_attempt != 0;
+    double& seconds = longest_s[{launch.last_attempt, is_shared ? "" : launch.id}];
+    const double more_s = std::max(to_seconds(launch.duration_ns) - seconds, 0.0);
+    seconds += more_s;
+    summary.launch_s = summary.launch_s.value_or(0) + more_s;
     summary.launch_command = launch.command;
     const auto attempt =
         std::ranges::find(summary.attempts, launch.last_attempt, &AttemptSummary::number);
@@ -34,7 +45,7 @@ void add_launches(Summary& summary, const std::filesystem::path& run) {
     if (attempt->reason.empty() || (launch.oom_killed && attempt->status == Status::killed)) {
       attempt->reason = describe_ending(launch);
     }
-    attempt->oom_killed = launch.oom_killed;
+    attempt->oom_killed |= launch.oom_killed;
   }
   summary.status = summary.attempts.back().status;
 }

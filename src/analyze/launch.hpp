@@ -14,6 +14,6 @@ std::string describe_ending(const store::LaunchNote& launch);
 /// The status that this ending alone would mean.
 Status status_of(const store::LaunchNote& launch);
 
-void add_launches(Summary& summary, const std::filesystem::path& run);
+void add_launches(Summary& summary, const store::RunFiles& run);
 
 }  // namespace stepscope::analyze

@@ -1,10 +1,14 @@
+// A slow rank shows on the others as time in collectives. So where that time is known, each rank is
+// judged by its own work, and communication by the rank that waited least.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "analyze/findings.hpp"
 #include "analyze/pace.hpp"
+#include "analyze/throughput.hpp"
 #include "export/units.hpp"
 
 namespace stepscope::analyze {
@@ -13,35 +17,130 @@ namespace {
 using present::format_seconds;
 using store::id_of;
 
-Finding straggling(const Summary& summary, const Pace& slow, const std::vector<Pace>& rest,
-                   Phase phase) {
-  const Pace others = typical_pace(rest);
-  const store::PhaseId id = id_of(phase);
-  std::string evidence =
-      fmt::format("Rank {} on {} spends {} a step in {}, and the other ranks {}.", slow.rank->rank,
-                  slow.rank->host, format_seconds(slow.phase_s[id]), store::kPhaseNames[id],
-                  format_seconds(others.phase_s[id]));
-  const double excess_s = slow.phase_s[id] - others.phase_s[id];
-  std::vector<std::string_view> waits;
-  for (store::PhaseId other = 0; other < store::kStepPhaseCount; ++other) {
+constexpr double kStragglersShare = 0.15;
+constexpr double kCommunicationsShare = 0.25;
+
+/// Means over the steady steps in which every rank's exposed communication is known.
+struct Waiting {
+  std::int64_t steps = 0;
+  double step_s = 0;
+  double moving_s = 0;   ///< Exposed on the rank that waited least.
+  double waiting_s = 0;  ///< The mean rank's time beyond that.
+  std::map<int, double> waiting_s_for_rank;
+};
+
+std::optional<Waiting> waiting_of(const Summary& summary) {
+  Waiting sum;
+  for (const JobStep& step : summary.timeline) {
+    if (!step.is_steady || step.timed_ranks != step.ranks) continue;
+    const double waiting_s = step.exposed_s / step.ranks - step.least_exposed_s;
+    ++sum.steps;
+    sum.step_s += step.seconds();
+    sum.moving_s += step.least_exposed_s;
+    sum.waiting_s += waiting_s;
+    sum.waiting_s_for_rank[step.awaited_rank] += waiting_s;
+  }
+  if (sum.steps < kFewestSteadySteps) return std::nullopt;
+  const auto count = static_cast<double>(sum.steps);
+  for (double* seconds : {&sum.step_s, &sum.moving_s, &sum.waiting_s}) *seconds /= count;
+  for (auto& [rank, seconds] : sum.waiting_s_for_rank) seconds /= count;
+  return sum;
+}
+
+bool knows_waits(const Pace& pace) { return pace.rank->steady.exposed_s.has_value(); }
+
+/// Its pace without the time that it waited on collectives, if that is known.
+Pace own_work(Pace pace) {
+  const SteadySteps& steady = pace.rank->steady;
+  for (store::PhaseId phase = 0; steady.exposed_s && phase < store::kStepPhaseCount; ++phase) {
+    const double waited_s = (*steady.exposed_s)[phase] / static_cast<double>(steady.count);
+    pace.phase_s[phase] = std::max(pace.phase_s[phase] - waited_s, 0.0);
+  }
+  return pace;
+}
+
+/// Where the other ranks take longer than the slow one.
+std::string waiting_phrase(const std::vector<Pace>& paces, const RankSummary* slow,
+                           double excess_s) {
+  const Pace& own = *std::ranges::find(paces, slow, &Pace::rank);
+  std::vector<std::string_view> phases;
+  for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
     const auto waits_here = [&](const Pace& pace) {
-      return pace.phase_s[other] - slow.phase_s[other] > excess_s / 3;
+      const double less_work_s = own_work(own).phase_s[phase] - own_work(pace).phase_s[phase];
+      const double hidden_s = knows_waits(pace) ? less_work_s : 0;
+      return pace.phase_s[phase] - own.phase_s[phase] + hidden_s > excess_s / 3;
     };
-    if (std::ranges::any_of(rest, waits_here)) waits.push_back(store::kPhaseNames[other]);
+    if (std::ranges::any_of(paces, waits_here)) phases.push_back(store::kPhaseNames[phase]);
   }
-  if (!waits.empty())
-    evidence += fmt::format(" They are waiting for it in {}.", fmt::join(waits, " and "));
-  Advice advice{"Look for work that only this rank does in every step, such as logging."};
+  return phases.empty()
+             ? ""
+             : fmt::format(" They are waiting for it in {}.", fmt::join(phases, " and "));
+}
+
+Advice advice_for_slow(Phase phase) {
   if (phase == Phase::data) {
-    advice = {"Check that host's storage and free cores, and whether its shard is slower to read."};
-  } else if (phase != Phase::other) {
-    advice = {
-        "If its batches are longer, group examples by length. If not, check that device's "
-        "clocks and what else runs on it."};
+    return {"Check that host's storage and free cores, and whether its shard is slower to read."};
   }
-  Finding finding = costing_time(summary, "straggler", evidence,
-                                 excess_s * static_cast<double>(summary.steps.count), advice);
+  if (phase == Phase::other) {
+    return {"Look for work that only this rank does in every step, such as logging."};
+  }
+  return {
+      "If its batches are longer, group examples by length. If not, check that device's "
+      "clocks and what else runs on it."};
+}
+
+std::optional<Finding> slow_in(Phase phase, const Summary& summary,
+                               const std::vector<Pace>& paces) {
+  const store::PhaseId id = id_of(phase);
+  std::vector<Pace> rest;
+  std::ranges::transform(paces, std::back_inserter(rest), own_work);
+  const auto slowest =
+      std::ranges::max_element(rest, {}, [id](const Pace& pace) { return pace.phase_s[id]; });
+  const Pace slow = *slowest;
+  rest.erase(slowest);
+  const Pace others = typical_pace(rest);
+  double excess_s = slow.phase_s[id] - others.phase_s[id];
+  if (phase == Phase::backward || knows_waits(slow)) {
+    excess_s = std::min(excess_s, slow.step_s() - others.step_s());
+  }
+  const double step_s = std::ranges::find(paces, slow.rank, &Pace::rank)->step_s();
+  if (excess_s < std::max({kLeastPerStepS, kStragglersShare * step_s, others.phase_s[id] / 3})) {
+    return std::nullopt;
+  }
+  const std::string evidence = fmt::format(
+      "Rank {} on {} spends {} a step in {}, and the other ranks {}.{}", slow.rank->rank,
+      slow.rank->host, format_seconds(slow.phase_s[id]), store::kPhaseNames[id],
+      format_seconds(others.phase_s[id]), waiting_phrase(paces, slow.rank, excess_s));
+  Finding finding =
+      costing_time(summary, "straggler", evidence,
+                   excess_s * static_cast<double>(summary.steps.count), advice_for_slow(phase));
   finding.rank = slow.rank->rank;
+  return finding;
+}
+
+/// No rank is slow in one phase on average, but in each step the rest wait for some rank.
+std::optional<Finding> uneven_steps(const Summary& summary) {
+  const std::optional<Waiting> waiting = waiting_of(summary);
+  if (!waiting ||
+      waiting->waiting_s < std::max(kLeastPerStepS, kStragglersShare * waiting->step_s)) {
+    return std::nullopt;
+  }
+  const auto [rank, for_rank_s] = *std::ranges::max_element(
+      waiting->waiting_s_for_rank, {}, [](const auto& entry) { return entry.second; });
+  const bool is_one_rank = for_rank_s >= 0.8 * waiting->waiting_s;
+  Finding finding = costing_time(
+      summary, "straggler",
+      fmt::format("In a step of {}, ranks wait {} for the slowest, which is {}.",
+                  format_seconds(waiting->step_s), format_seconds(waiting->waiting_s),
+                  is_one_rank ? fmt::format("mostly rank {}", rank) : "not always the same one"),
+      waiting->waiting_s * static_cast<double>(summary.steps.count),
+      is_one_rank ? advice_for_slow(Phase::forward)
+                  : Advice{"Give the ranks batches of like size: set "
+                           "train_sampling_strategy=\"group_by_length\", or pack. More "
+                           "gradient_accumulation_steps even them out too.",
+                           "Give the ranks batches of like size, by grouping examples by length or "
+                           "packing them. Accumulating gradients evens them out too."});
+  if (is_one_rank) finding.rank = rank;
   return finding;
 }
 
@@ -50,25 +149,50 @@ Finding straggling(const Summary& summary, const Pace& slow, const std::vector<P
 std::optional<Finding> straggler(const Summary& summary) {
   const std::vector<Pace> paces = paces_of(summary);
   if (paces.size() < 2) return std::nullopt;
-  // Waiting for a slow rank looks like time in forward or backward, so those are suspected last.
+  std::optional<Finding> uneven = uneven_steps(summary);
+  // Unseen waiting looks like time in forward or backward, so those are suspected last.
   for (const Phase phase :
        {Phase::data, Phase::optimizer, Phase::other, Phase::forward, Phase::backward}) {
-    const store::PhaseId id = id_of(phase);
-    std::vector<Pace> rest = paces;
-    const auto slowest =
-        std::ranges::max_element(rest, {}, [id](const Pace& pace) { return pace.phase_s[id]; });
-    const Pace slow = *slowest;
-    rest.erase(slowest);
-    const Pace others = typical_pace(rest);
-    double excess_s = slow.phase_s[id] - others.phase_s[id];
-    if (phase == Phase::backward) excess_s = std::min(excess_s, slow.step_s() - others.step_s());
-    if (excess_s >= std::max({kLeastPerStepS, 0.15 * slow.step_s(), others.phase_s[id] / 3})) {
-      return straggling(summary, slow, rest, phase);
-    }
+    std::optional<Finding> named = slow_in(phase, summary, paces);
+    // A rank that is slow a little more often than the rest explains little of the waiting.
+    if (named && (!uneven || 1.5 * named->weight >= uneven->weight)) return named;
   }
-  return std::nullopt;
+  return uneven;
 }
 
-std::optional<Finding> communication_bound(const Summary&) { return std::nullopt; }
+std::optional<Finding> communication_bound(const Summary& summary) {
+  // With a rank unseen, waiting for it cannot be told from moving data.
+  const auto waiting = summary.missing_ranks.empty() ? waiting_of(summary) : std::nullopt;
+  if (!waiting || summary.collectives.empty() ||
+      waiting->moving_s < std::max(kLeastPerStepS, kCommunicationsShare * waiting->step_s)) {
+    return std::nullopt;
+  }
+  const auto steps = static_cast<double>(summary.steps.count);
+  const CollectiveUse& most = summary.collectives.front();
+  Advice advice{
+      "Raise per_device_train_batch_size or gradient_accumulation_steps, so that "
+      "gradients are reduced less often, or train fewer parameters with LoRA.",
+      "Use larger batches, or accumulate gradients under model.no_sync(). DDP's "
+      "bf16_compress_hook halves float32 traffic.",
+      "Raise batch_size or gradient_accumulation_steps.",
+      "Raise the batch size or accumulate_grad_batches."};
+  if (summary.traits.or_zero(store::Trait::ranks_per_batch) > 1) {
+    advice = {
+        "Tensor parallelism communicates in every layer: keep it inside a node, and use as "
+        "few ranks for it as memory allows."};
+  } else if (summary.traits.or_zero(store::Trait::is_sharded) != 0) {
+    advice = {
+        "Use larger micro-batches. If memory allows, set reshard_after_forward to false, or "
+        "shard inside each node and replicate across nodes."};
+  }
+  return costing_time(
+      summary, "communication_bound",
+      fmt::format(
+          "In a step of {}, collectives hold up even the slowest rank for {}. The largest is "
+          "{}, with {} a step.",
+          format_seconds(waiting->step_s), format_seconds(waiting->moving_s), most.op,
+          present::format_bytes(whole_number(most.bytes / steps))),
+      waiting->moving_s * steps, advice);
+}
 
 }  // namespace stepscope::analyze

@@ -25,24 +25,32 @@ void put_phase(Row& row, std::string_view phase, std::int64_t ns) {
   put(row, "phase/" + std::string(phase) + "_s", to_seconds(ns));
 }
 
-void put_work(Row& row, const store::StepFigures& figures, int world_size) {
+void put_work(Row& row, const store::StepFigures& figures, const store::ProcessLog& log) {
   put(row, "step_s", to_seconds(duration_ns(figures)));
   for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
     put_phase(row, store::kPhaseNames[phase], figures.or_zero(store::time_field(phase)));
   }
-  const Throughput work = throughput_of(figures);
+  const Throughput work = as_one_of(throughput_of(figures), log.ranks_per_batch());
   put(row, "tokens/slots", work.counts.slots);
   put(row, "tokens/real", work.counts.real);
   put(row, "tokens/supervised", work.counts.supervised);
   put(row, "tokens/per_second_per_device", work.tokens_per_second_per_device());
-  put(row, "samples/per_second_per_device", work.samples_per_second());
+  put(row, "samples/per_second_per_device", work.samples_per_second_per_device());
   // One rank's records give the whole job's rate only if it is the whole job.
-  if (world_size == 1) put(row, "tokens/per_second", work.tokens_per_second());
+  if (log.process.world_size == 1) put(row, "tokens/per_second", work.tokens_per_second());
 }
 
-void put_memory(Row& row, const store::BytesByCategory& bytes) {
+void put_communication(Row& row, const store::StepCommunication& step) {
+  put(row, "communication/bytes", static_cast<double>(step.bytes));
+  if (const auto ns = step.times.get(store::CommunicationField::in_flight_ns)) {
+    put(row, "communication/in_flight_s", to_seconds(*ns));
+  }
+  if (const auto ns = exposed_ns(step.times)) put(row, "communication/exposed_s", to_seconds(*ns));
+}
+
+void put_memory(Row& row, const store::BytesByCategory& bytes, bool has_categories) {
   put(row, "memory/peak_bytes", static_cast<double>(store::total(bytes)));
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
+  for (std::size_t i = 0; has_categories && i < bytes.size(); ++i) {
     put(row, "memory/" + std::string(store::kCategoryNames[i]) + "_bytes",
         static_cast<double>(bytes[i]));
   }
@@ -60,17 +68,6 @@ std::optional<double> rate_of(SampleField field, const store::Sample& from, cons
 
 }  // namespace
 
-std::optional<store::BytesByCategory> StepPeaks::add(const store::Memory& memory) {
-  using store::MemoryWindow;
-  if (memory.window == MemoryWindow::provisional) return std::nullopt;
-  if (!open_peak_ || store::total(memory.at_peak) > store::total(*open_peak_)) {
-    open_peak_ = memory.at_peak;
-  }
-  if (memory.window == MemoryWindow::between) open_peak_.reset();
-  return memory.window == MemoryWindow::step ? std::exchange(open_peak_, std::nullopt)
-                                             : std::nullopt;
-}
-
 RowBuilder::RowBuilder(const store::LogFile& file, Entries& out) : out_(out), held_(1) {
   log_.process.attempt = file.attempt;
   log_.process.rank = file.rank;
@@ -87,7 +84,8 @@ void RowBuilder::add_as(const store::RawRecord& raw) {
 
 void RowBuilder::add(const store::RawRecord& raw) {
   add_as<store::Values, store::Step, store::Amendment, store::Memory, store::Span, store::Sample,
-         store::SeriesGroup, store::PhaseName, store::Note>(raw);
+         store::SeriesGroup, store::PhaseName, store::Note, store::Collectives, store::JobWindow,
+         store::Traits>(raw);
 }
 
 void RowBuilder::take(const store::Note& note) {
@@ -152,9 +150,25 @@ void RowBuilder::take(const store::Span& span) {
 }
 
 void RowBuilder::take(const store::Memory& memory) {
-  const std::optional<store::BytesByCategory> peak = peaks_.add(memory);
-  if (!peak || !log_.memory_source || log_.memory_source->method.empty()) return;
-  if (HeldStep* step = find_held(memory.step)) step->memory = peak;
+  const store::Memory* whole = step_memory_.add(memory);
+  if (whole == nullptr || !log_.has_memory()) return;
+  if (HeldStep* step = find_held(memory.step)) step->memory = whole->at_peak;
+}
+
+void RowBuilder::take(const store::Collectives& collectives) {
+  communication_[collectives.step].add(collectives);
+  if (communication_.size() > 2 * kMaxHeldSteps) communication_.erase(communication_.begin());
+}
+
+void RowBuilder::take(const store::JobWindow& window) {
+  Row row = row_at(window.last_step, window.time_ns);
+  const Throughput job = throughput_of(window);
+  put(row, "ranks_seen", static_cast<double>(window.ranks));
+  put(row, "tokens/per_second", job.tokens_per_second());
+  put(row, "samples/per_second", job.samples_per_second());
+  if (window.peak_bytes > 0)
+    put(row, "memory/job_peak_bytes", static_cast<double>(window.peak_bytes));
+  out_.rows.push_back(std::move(row));
 }
 
 void RowBuilder::take(const store::Sample& sample) {
@@ -195,6 +209,7 @@ RowBuilder::HeldStep* RowBuilder::find_held(std::int64_t number) {
 void RowBuilder::release_all_but(std::size_t count) {
   for (; held_.size() > count; held_.pop_front()) {
     Row row = row_of(held_.front());
+    communication_.erase(held_.front().number);
     if (!row.points.empty()) out_.rows.push_back(std::move(row));
   }
 }
@@ -205,10 +220,13 @@ Row RowBuilder::row_at(std::int64_t step, std::int64_t time_ns) const {
 
 Row RowBuilder::row_of(const HeldStep& step) const {
   Row row = row_at(step.number, step.time_ns);
-  if (!step.figures.empty()) put_work(row, step.figures, log_.process.world_size);
+  if (!step.figures.empty()) put_work(row, step.figures, log_);
+  if (const auto found = communication_.find(step.number); found != communication_.end()) {
+    put_communication(row, found->second);
+  }
   if (step.skipped) put(row, "skipped", 1);
   for (const auto& [phase, ns] : step.outside_ns) put_phase(row, log_.phase_name(phase), ns);
-  if (step.memory) put_memory(row, *step.memory);
+  if (step.memory) put_memory(row, *step.memory, log_.has_categories());
   return row;
 }
 

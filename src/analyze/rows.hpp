@@ -1,5 +1,6 @@
 // Turns one process's records into the rows that trackers chart: one for each `log` call, one for
-// each step, and at most one of system figures for each step. docs/trackers.md lists the names.
+// each step, at most one of system figures for each step, and on rank 0 one for each window of the
+// whole job. docs/trackers.md lists the names.
 //
 // The rows and their order depend on the records alone, never on when they were read. That is what
 // lets a count of rows serve as a cursor.
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "analyze/artifacts.hpp"
+#include "analyze/step_memory.hpp"
 #include "store/process_log.hpp"
 
 namespace stepscope::analyze {
@@ -40,16 +42,6 @@ struct Row {
 struct Entries {
   std::deque<Row> rows;
   std::vector<Artifact> artifacts;
-};
-
-/// Finds each step's peak in a stream of Memory records, where a long window comes in parts.
-class StepPeaks {
- public:
-  /// The peak of `memory.step`, if this record closes that step.
-  std::optional<store::BytesByCategory> add(const store::Memory& memory);
-
- private:
-  std::optional<store::BytesByCategory> open_peak_;
 };
 
 class RowBuilder {
@@ -85,6 +77,9 @@ class RowBuilder {
   void take(const store::Span& span);
   void take(const store::Memory& memory);
   void take(const store::Sample& sample);
+  void take(const store::Traits& traits) { log_.add_traits(traits); }
+  void take(const store::Collectives& collectives);
+  void take(const store::JobWindow& window);
 
   HeldStep* find_held(std::int64_t number);
   void release_all_but(std::size_t count);
@@ -95,7 +90,8 @@ class RowBuilder {
   store::ProcessLog log_;
   std::unordered_map<std::uint32_t, std::vector<std::string>> groups_;
   std::deque<HeldStep> held_;
-  StepPeaks peaks_;
+  StepMemory step_memory_;
+  std::map<std::int64_t, store::StepCommunication> communication_;  ///< Of steps not yet given out.
   std::map<std::int64_t, store::ArtifactNote> awaiting_digests_;
   std::int64_t latest_step_ = 0;
   std::optional<std::int64_t> sampled_step_;

@@ -6,6 +6,8 @@
 #include <span>
 #include <tuple>
 
+#include "analyze/clock_skew.hpp"
+#include "analyze/communication.hpp"
 #include "analyze/ending.hpp"
 #include "analyze/findings.hpp"
 #include "analyze/gaps.hpp"
@@ -47,15 +49,22 @@ class Summarizer {
     std::vector<JobStep> steps;
     std::vector<RankState> states;
     summary_.bad_loss.reset();  // A resume may have gone back to before it.
+    ClockAligner clocks;
+    std::int64_t ranks_per_batch = 1;
     for (const store::LogFile& file : files) {
-      const store::ProcessLog log = store::read_process_log(file);
+      store::ProcessLog log = store::read_process_log(file);
+      clocks.align(log);
       if (&file == &files.front()) describe_run(attempt, log);
+      ranks_per_batch = std::max(ranks_per_batch, log.ranks_per_batch());
       add_figures(attempt, log);
+      add_collectives(summary_.collectives, log, 1 / static_cast<double>(files.size()));
+      artifacts_.add(log);
       merge_steps(steps, log);
       states.push_back(ranks_[log.process.rank].state = state_of(log, now_wall_ns_));
     }
     explain_ending(attempt, states, steps);
-    average_time(attempt.throughput, static_cast<int>(files.size()));
+    merge_ranks(attempt.throughput, std::ssize(files), ranks_per_batch);
+    if (is_last) find_missing_ranks(files);
     if (!steps.empty()) {
       attempt.first_step = steps.front().number;
       attempt.last_step = steps.back().number;
@@ -70,8 +79,10 @@ class Summarizer {
     summary_.steps = count_steps(summary_.timeline);
     for (auto& [number, rank] : ranks_) {
       accumulate(summary_.memory, rank.memory);
+      summary_.memory.has_categories &= rank.memory.has_categories;
       summary_.ranks.push_back(std::move(rank));
     }
+    summary_.artifacts = artifacts_.take();
     add_remaining_gaps(summary_);
     devices_.finish(summary_);
     flops_.finish(summary_);
@@ -85,11 +96,21 @@ class Summarizer {
     if (!log.environment_json.empty()) summary_.environment_json = log.environment_json;
     attempt.start_wall_ns = log.process.wall_ns;
     summary_.world_size = log.process.world_size;
-    if (!log.process.run_id.empty()) summary_.run_id = log.process.run_id;
+    if (!log.process.run_id.empty() && (log.process.rank == 0 || summary_.run_id.empty())) {
+      summary_.run_id = log.process.run_id;
+    }
     if (!log.process.command.empty()) summary_.command = log.process.command;
     if (!log.config_json.empty() && log.config_json != "{}") summary_.config_json = log.config_json;
     if (log.model) summary_.model = log.model;
     if (!log.traits.empty()) summary_.traits = log.traits;
+  }
+
+  void find_missing_ranks(std::span<const store::LogFile> files) {
+    for (int rank = 0; rank < summary_.world_size; ++rank) {
+      if (!std::ranges::binary_search(files, rank, {}, &store::LogFile::rank)) {
+        summary_.missing_ranks.push_back(rank);
+      }
+    }
   }
 
   void add_scans(const store::ProcessLog& log, const Memory& memory) {
@@ -104,9 +125,12 @@ class Summarizer {
     RankSummary& rank = ranks_[log.process.rank];
     rank.rank = log.process.rank;
     rank.host = log.process.host;
-    accumulate(rank.throughput, throughput);
+    rank.attempt = log.process.attempt;
+    accumulate(rank.throughput, as_one_of(throughput, log.ranks_per_batch()));
+    add_collectives(rank.collectives, log, 1);
     const Memory memory = memory_of(log);
     accumulate(rank.memory, memory);
+    rank.memory.has_categories &= log.has_categories();
     add_scans(log, memory);
     add_steady_steps(rank.steady, log);
     if (const auto growth = memory_growth_of(log)) rank.growth = growth;
@@ -119,6 +143,7 @@ class Summarizer {
   }
 
   Summary summary_;
+  ArtifactList artifacts_;
   DevicesTally devices_;
   FlopsTally flops_;
   std::map<int, RankSummary> ranks_;
@@ -128,10 +153,11 @@ class Summarizer {
 
 }  // namespace
 
-Summary summarize(const std::filesystem::path& run) {
+Summary summarize(const store::RunFiles& run) {
   const std::vector<store::LogFile> files = store::list_logs(run);
   if (files.empty()) {
-    throw Error("'" + run.string() + "' holds no log any more; check that it was not moved");
+    throw Error("'" + run.directory().string() +
+                "' holds no log any more; check that it was not moved");
   }
   Summarizer summarizer;
   for (auto first = files.begin(); first != files.end();) {
@@ -141,9 +167,8 @@ Summary summarize(const std::filesystem::path& run) {
   }
   Summary summary = std::move(summarizer).finish();
   add_launches(summary, run);
-  summary.artifacts = read_artifacts(run);
   summary.findings = find_all(summary);
-  if (summary.run_id.empty()) summary.run_id = run.filename();
+  if (summary.run_id.empty()) summary.run_id = run.directory().filename();
   return summary;
 }
 

@@ -12,6 +12,7 @@
 #include "analyze/artifacts.hpp"
 #include "analyze/devices.hpp"
 #include "analyze/flops.hpp"
+#include "store/layout.hpp"
 #include "store/loss_history.hpp"
 #include "store/notes.hpp"
 #include "store/records.hpp"
@@ -27,6 +28,8 @@ struct PhaseTime {
 struct Time {
   double wall_s = 0;
   std::vector<PhaseTime> phases;  ///< Built-in phases first, then the user's. They sum to `wall_s`.
+  std::optional<double> communication_s{};  ///< In steps, with a collective under way.
+  std::optional<double> exposed_communication_s{};
 
   [[nodiscard]] double in_steps_s() const;
   [[nodiscard]] double of(std::string_view phase) const;
@@ -39,9 +42,18 @@ struct Throughput {
   double device_seconds = 0;  ///< Time inside steps, summed over ranks.
 
   [[nodiscard]] std::optional<double> samples_per_second() const;
+  [[nodiscard]] std::optional<double> samples_per_second_per_device() const;
   [[nodiscard]] std::optional<double> tokens_per_second() const;
   [[nodiscard]] std::optional<double> tokens_per_second_per_device() const;
   [[nodiscard]] std::optional<double> end_to_end_tokens_per_second() const;
+};
+
+/// The calls of one operation and dtype, in steps.
+struct CollectiveUse {
+  std::string op;
+  std::string dtype;  ///< Empty for a barrier.
+  double calls = 0;
+  double bytes = 0;
 };
 
 struct LargeBlock {
@@ -91,6 +103,7 @@ struct Memory {
   std::optional<store::MemoryNote> source;
   std::optional<Peak> peak;
   store::BytesByCategory max{};                  ///< Meaningful only with a `peak`.
+  bool has_categories = true;                    ///< Else all bytes are under `other`.
   std::optional<std::int64_t> after_init_bytes;  ///< When the first step began.
   std::optional<std::int64_t> process_bytes;
   std::optional<std::int64_t> limit_bytes;
@@ -169,6 +182,12 @@ struct JobStep {
   double slots = 0;
   double real_tokens = 0;
   store::BytesByCategory at_peak{};  ///< Of the fullest rank.
+  int timed_ranks = 0;               ///< Whose exposed communication is known.
+  double exposed_s = 0;              ///< Their sum.
+  /// The rank that waited least is the one that the others waited for, and what it did wait is the
+  /// cost of moving the data.
+  double least_exposed_s = 0;
+  int awaited_rank = 0;
 
   /// Means over ranks.
   [[nodiscard]] double seconds() const;
@@ -178,6 +197,7 @@ struct JobStep {
 struct SteadySteps {
   std::int64_t count = 0;
   StepPhases total_s{};
+  std::optional<StepPhases> exposed_s{};  ///< The part of that spent waiting on collectives.
 };
 
 struct MemoryGrowth {
@@ -193,6 +213,8 @@ struct RankSummary {
   std::string host;
   Throughput throughput;
   Memory memory;
+  std::vector<CollectiveUse> collectives;
+  int attempt = 0;  ///< Its latest.
   SteadySteps steady;
   std::optional<MemoryGrowth> growth;
   RankState state;
@@ -226,6 +248,8 @@ struct Summary {
   int world_size = 1;
   std::vector<AttemptSummary> attempts;
   std::vector<RankSummary> ranks;
+  std::vector<int> missing_ranks;          ///< Those with no log of the last attempt.
+  std::vector<CollectiveUse> collectives;  ///< Means over ranks.
   StepCounts steps;
   Throughput throughput;
   std::optional<store::ModelNote> model;
@@ -247,7 +271,7 @@ struct Summary {
   std::vector<Finding> findings;
 };
 
-/// Reads a run's own directory, one file at a time. Throws Error if it cannot be read.
-Summary summarize(const std::filesystem::path& run);
+/// Reads a run, one file at a time. Throws Error if it cannot be read.
+Summary summarize(const store::RunFiles& run);
 
 }  // namespace stepscope::analyze

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "analyze/communication.hpp"
+
 namespace stepscope::analyze {
 namespace {
 
@@ -35,6 +37,10 @@ double Time::of(std::string_view phase) const {
 
 std::optional<double> Throughput::samples_per_second() const {
   return rate(counts.samples, time.in_steps_s());
+}
+
+std::optional<double> Throughput::samples_per_second_per_device() const {
+  return rate(counts.samples, device_seconds);
 }
 
 std::optional<double> Throughput::tokens_per_second() const {
@@ -84,12 +90,24 @@ Throughput throughput_of(const store::ProcessLog& log, std::int64_t end_ns) {
   }
   result.device_seconds = result.time.in_steps_s();
   result.counts = counts_of(totals);
+  add_communication_time(result.time, log);
   return result;
 }
 
 Throughput throughput_of(const store::StepFigures& steps) {
   const double seconds = to_seconds(duration_ns(steps));
   return {{seconds, {{"steps", seconds, /*inside_steps=*/true}}}, counts_of(steps), seconds};
+}
+
+Throughput throughput_of(const store::JobWindow& window) {
+  Throughput job = throughput_of(window.figures);
+  merge_ranks(job, window.ranks, window.ranks_per_batch);
+  return job;
+}
+
+Throughput as_one_of(Throughput rank, std::int64_t ranks_per_batch) {
+  rank.device_seconds *= static_cast<double>(ranks_per_batch);
+  return rank;
 }
 
 void accumulate(Throughput& total, const Throughput& part) {
@@ -103,15 +121,29 @@ void accumulate(Throughput& total, const Throughput& part) {
       same->seconds += phase.seconds;
     }
   }
+  for (const auto member : {&Time::communication_s, &Time::exposed_communication_s}) {
+    if (const std::optional<double> seconds = part.time.*member) {
+      total.time.*member = (total.time.*member).value_or(0) + *seconds;
+    }
+  }
   add_known(total.counts.samples, part.counts.samples);
   add_known(total.counts.slots, part.counts.slots);
   add_known(total.counts.real, part.counts.real);
   add_known(total.counts.supervised, part.counts.supervised);
 }
 
-void average_time(Throughput& total, int ranks) {
-  total.time.wall_s /= ranks;
-  for (PhaseTime& phase : total.time.phases) phase.seconds /= ranks;
+void merge_ranks(Throughput& total, std::int64_t ranks, std::int64_t ranks_per_batch) {
+  Time& time = total.time;
+  const auto count = static_cast<double>(ranks);
+  time.wall_s /= count;
+  for (PhaseTime& phase : time.phases) phase.seconds /= count;
+  for (std::optional<double>* seconds : {&time.communication_s, &time.exposed_communication_s}) {
+    if (*seconds) **seconds /= count;
+  }
+  TokenCounts& counts = total.counts;
+  for (auto* sum : {&counts.samples, &counts.slots, &counts.real, &counts.supervised}) {
+    if (*sum) **sum /= ranks_per_batch;
+  }
 }
 
 }  // namespace stepscope::analyze

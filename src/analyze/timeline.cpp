@@ -42,6 +42,39 @@ void add_phases(StepPhases& seconds, const store::Step& step) {
   }
 }
 
+/// Gives each step's memory to a caller that asks for steps in rising order.
+class MemoryOfSteps {
+ public:
+  explicit MemoryOfSteps(const store::ProcessLog& log) {
+    if (log.has_memory()) rest_ = log.memory;
+  }
+
+  const store::Memory* of(std::int64_t step) {
+    while (!rest_.empty() && rest_.front().step <= step) {
+      const store::Memory* memory = joiner_.add(rest_.front());
+      rest_ = rest_.subspan(1);
+      if (memory != nullptr && memory->step == step) return memory;
+    }
+    return nullptr;
+  }
+
+ private:
+  std::span<const store::Memory> rest_;
+  StepMemory joiner_;
+};
+
+void add_exposed(JobStep& merged, const store::ProcessLog& log, std::int64_t step) {
+  const store::StepCommunication* communication = log.collectives.of_step(step);
+  const auto ns = communication != nullptr ? exposed_ns(communication->times) : std::nullopt;
+  if (!ns) return;
+  const double seconds = to_seconds(*ns);
+  merged.exposed_s += seconds;
+  if (merged.timed_ranks++ == 0 || seconds < merged.least_exposed_s) {
+    merged.least_exposed_s = seconds;
+    merged.awaited_rank = log.process.rank;
+  }
+}
+
 struct Level {
   double position = 0;
   double value = 0;
@@ -70,7 +103,7 @@ std::optional<std::pair<Level, Level>> steady_rise(const std::vector<Level>& lev
 }
 
 std::optional<MemoryGrowth> tensor_growth(const store::ProcessLog& log) {
-  if (!log.memory_source || log.memory_source->method.empty()) return std::nullopt;
+  if (!log.has_memory()) return std::nullopt;
   std::vector<const store::Memory*> windows;
   for (const store::Memory& window : log.memory) {
     if (window.window == MemoryWindow::step) windows.push_back(&window);
@@ -131,7 +164,8 @@ double JobStep::seconds() const {
 
 // Ranks step together, so the nth completed step of each is the same step.
 void merge_steps(std::vector<JobStep>& steps, const store::ProcessLog& log) {
-  const std::map<std::int64_t, store::Memory> memory = memory_by_step(log);
+  const double share = 1 / static_cast<double>(log.ranks_per_batch());
+  MemoryOfSteps memory(log);
   std::size_t index = 0;
   for_each_step(log, [&](const store::Step& step, bool is_steady) {
     if (index == steps.size()) steps.push_back({step.number, log.process.attempt});
@@ -140,14 +174,14 @@ void merge_steps(std::vector<JobStep>& steps, const store::ProcessLog& log) {
     merged.is_steady &= is_steady;
     ++merged.ranks;
     add_phases(merged.total_s, step);
-    merged.samples += static_cast<double>(step.figures.or_zero(StepField::samples));
-    merged.slots += static_cast<double>(step.figures.or_zero(StepField::slots));
-    merged.real_tokens += static_cast<double>(step.figures.or_zero(StepField::real_tokens));
-    if (const auto found = memory.find(step.number);
-        found != memory.end() &&
-        store::total(found->second.at_peak) > store::total(merged.at_peak)) {
-      merged.at_peak = found->second.at_peak;
+    merged.samples += share * static_cast<double>(step.figures.or_zero(StepField::samples));
+    merged.slots += share * static_cast<double>(step.figures.or_zero(StepField::slots));
+    merged.real_tokens += share * static_cast<double>(step.figures.or_zero(StepField::real_tokens));
+    if (const store::Memory* own = memory.of(step.number);
+        own != nullptr && store::total(own->at_peak) > store::total(merged.at_peak)) {
+      merged.at_peak = own->at_peak;
     }
+    add_exposed(merged, log, step.number);
   });
 }
 
@@ -169,10 +203,16 @@ StepCounts count_steps(const std::vector<JobStep>& steps) {
 }
 
 void add_steady_steps(SteadySteps& total, const store::ProcessLog& log) {
-  for_each_step(log, [&total](const store::Step& step, bool is_steady) {
+  for_each_step(log, [&](const store::Step& step, bool is_steady) {
     if (!is_steady) return;
     ++total.count;
     add_phases(total.total_s, step);
+    const store::StepCommunication* communication = log.collectives.of_step(step.number);
+    if (communication == nullptr || !exposed_ns(communication->times)) return;
+    StepPhases& exposed_s = total.exposed_s ? *total.exposed_s : total.exposed_s.emplace();
+    for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+      exposed_s[phase] += to_seconds(communication->times.or_zero(store::exposed_field(phase)));
+    }
   });
 }
 

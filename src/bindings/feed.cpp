@@ -10,7 +10,6 @@
 #include "export/rows_text.hpp"
 #include "export/tensorboard.hpp"
 #include "record/secrets.hpp"
-#include "system/launcher.hpp"
 
 namespace stepscope::bindings {
 namespace {
@@ -57,7 +56,6 @@ void bind_feed(nb::module_& module) {
       .def("total_bytes", &Feed::total_bytes)
       .def("bytes_read", &Feed::bytes_read);
   module.def("read_opening", opening);
-  module.def("local_rank", [] { return system::placement_from_environment().local_rank; });
   module.def("redact_config", record::redact_config);
   module.def("redact_message",
              [](std::string_view text) { return to_bytes(record::redact_message(text)); });

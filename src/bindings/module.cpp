@@ -24,6 +24,7 @@ NB_MODULE(_core, module) {
   bindings::bind_memory(recorder);
   bindings::bind_devices(module, recorder);
   bindings::bind_flops(module, recorder);
+  bindings::bind_job(module, recorder);
   bindings::bind_views(module);
   bindings::bind_logger(module);
   bindings::bind_tensors(module);

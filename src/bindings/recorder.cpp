@@ -1,3 +1,4 @@
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -13,18 +14,22 @@ namespace {
 
 using namespace nb::literals;
 using record::Recorder;
+using Placement = std::array<int, 3>;
 using Count = std::optional<std::int64_t>;
 
 void construct(Recorder* self, const std::filesystem::path& directory, std::string config_json,
                Count resume_from_step, std::vector<std::int64_t> scan_steps,
-               double finish_timeout_s, std::string run_id, std::string new_run_id, bool is_script,
-               std::map<std::string, std::string> packages, std::vector<std::string> accelerators) {
-  new (self) Recorder(directory, {.run = {std::move(config_json), resume_from_step,
-                                          std::move(scan_steps), finish_timeout_s},
-                                  .run_id = std::move(run_id),
-                                  .new_run_id = std::move(new_run_id),
-                                  .is_script = is_script,
-                                  .software = {std::move(packages), std::move(accelerators)}});
+               double finish_timeout_s, std::string run_id, int attempt, Placement placement,
+               bool is_script, std::map<std::string, std::string> packages,
+               std::vector<std::string> accelerators) {
+  new (self) Recorder(
+      directory,
+      {.run = {std::move(config_json), resume_from_step, std::move(scan_steps), finish_timeout_s},
+       .run_id = std::move(run_id),
+       .attempt = attempt,
+       .placement = system::Placement{placement[0], placement[1], placement[2]},
+       .is_script = is_script,
+       .software = {std::move(packages), std::move(accelerators)}});
 }
 
 // Recording stops under the GIL, so that no hook is half-way through. Only the wait lets go of it.
@@ -72,15 +77,18 @@ auto on_clock(Result (record::StepClock::*method)(Arguments...)) {
 
 RecorderClass bind_recorder(nb::module_& module) {
   module.def("new_run_id", [] { return store::new_run_id(record::wall_ns()); });
-  module.def("world_size", [] { return system::placement_from_environment().world_size; });
+  module.def("placement", [] {
+    const system::Placement found = system::placement_from_environment();
+    return nb::make_tuple(found.rank, found.local_rank, found.world_size);
+  });
   nb::enum_<Status>(module, "Status")
       .value("finished", Status::finished)
       .value("terminated", Status::terminated)
       .value("failed", Status::failed);
   return RecorderClass(module, "Recorder")
       .def("__init__", construct, "directory"_a, "config_json"_a, "resume_from_step"_a.none(),
-           "scan_steps"_a, "finish_timeout_s"_a, "run_id"_a, "new_run_id"_a, "is_script"_a,
-           "packages"_a, "accelerators"_a)
+           "scan_steps"_a, "finish_timeout_s"_a, "run_id"_a, "attempt"_a, "placement"_a,
+           "is_script"_a, "packages"_a, "accelerators"_a)
       .def_prop_ro("active", &Recorder::is_active)
       .def_prop_ro("directory", &Recorder::directory)
       .def_prop_ro("rank", &Recorder::rank)

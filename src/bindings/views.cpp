@@ -8,19 +8,21 @@
 #include "bindings/bindings.hpp"
 #include "export/scanner.hpp"
 #include "export/timing.hpp"
+#include "record/job_watch.hpp"
 
 namespace stepscope::bindings {
 namespace {
 
 using record::Recorder;
 
-/// The figures that go into a framework's own logs. Nothing is read from disk.
+/// The figures that go into a framework's own logs. Nothing is read from disk while training runs.
 class LiveFigures {
  public:
-  explicit LiveFigures(Recorder& recorder) : recorder_(recorder) {}
+  /// `job` is null unless this is rank 0 of several.
+  LiveFigures(Recorder& recorder, record::JobWatch* job) : recorder_(recorder), job_(job) {}
 
   /// Rates over the steps since the last call that gave any; with `whole_attempt`, over all steps.
-  nb::dict read(bool whole_attempt) {
+  nb::dict read(bool whole_attempt, std::int64_t ranks_per_batch) {
     nb::dict figures;
     if (!recorder_.is_active()) return figures;
     const store::StepFigures& totals = recorder_.steps().totals();
@@ -28,21 +30,41 @@ class LiveFigures {
     if (!whole_attempt) {
       reported_.for_each([&window](auto field, std::int64_t value) { window.add(field, -value); });
     }
-    if (const std::optional<double> rate = analyze::throughput_of(window).tokens_per_second()) {
-      figures["stepscope/tokens_per_second"] = *rate * recorder_.world_size();
+    const analyze::Throughput own = as_one_of(analyze::throughput_of(window), ranks_per_batch);
+    if (const std::optional<double> rate = own.tokens_per_second_per_device()) {
+      if (recorder_.world_size() == 1) figures["stepscope/tokens_per_second"] = *rate;
       figures["stepscope/tokens_per_second_per_device"] = *rate;
       reported_ = totals;
     }
     // The ledger runs a little behind. That is too much only for the first figure and the last.
     if (whole_attempt || recorder_.monitor().peak_bytes() == 0) recorder_.monitor().catch_up();
-    if (const std::int64_t peak = recorder_.monitor().peak_bytes(); peak > 0) {
-      figures["stepscope/peak_memory_bytes"] = peak;
-    }
+    const std::int64_t peak =
+        std::max(recorder_.monitor().peak_bytes(), add_job(figures, whole_attempt));
+    if (peak > 0) figures["stepscope/peak_memory_bytes"] = peak;
     return figures;
   }
 
  private:
+  /// Returns the job's peak so far.
+  std::int64_t add_job(nb::dict& figures, bool whole_attempt) {
+    if (job_ == nullptr) return 0;
+    if (whole_attempt) {
+      const nb::gil_scoped_release unlocked;
+      job_->finish();
+    }
+    const std::optional<store::JobWindow> window = job_->take(whole_attempt);
+    if (!window) return 0;
+    const analyze::Throughput job = analyze::throughput_of(*window);
+    if (const std::optional<double> rate = job.tokens_per_second()) {
+      figures["stepscope/tokens_per_second"] = *rate;
+      figures["stepscope/tokens_per_second_per_device"] = job.tokens_per_second_per_device();
+    }
+    figures["stepscope/ranks_seen"] = window->ranks;
+    return window->peak_bytes;
+  }
+
   Recorder& recorder_;
+  record::JobWatch* job_;
   store::StepFigures reported_;
 };
 
@@ -58,7 +80,8 @@ std::optional<std::pair<std::int64_t, std::string>> scan(Recorder& recorder, std
 
 void bind_views(nb::module_& module) {
   nb::class_<LiveFigures>(module, "LiveFigures")
-      .def(nb::init<Recorder&>(), nb::keep_alive<1, 2>())
+      .def(nb::init<Recorder&, record::JobWatch*>(), nb::arg(), nb::arg().none(),
+           nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())
       .def("read", &LiveFigures::read);
   module.def("scan", scan);
   module.def("append_timing", [](Recorder& recorder, const std::filesystem::path& path) {

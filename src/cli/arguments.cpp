@@ -51,6 +51,10 @@ void take_option(const Usage& usage, Words& words, Arguments& arguments) {
 
 }  // namespace
 
+store::RunFiles Arguments::run() const {
+  return store::gather_run(std::vector<std::filesystem::path>(operands.begin(), operands.end()));
+}
+
 std::string Arguments::joined(std::string_view name) const {
   std::string text;
   for (auto [entry, end] = every_value.equal_range(name); entry != end; ++entry) {

@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "store/layout.hpp"
+
 namespace stepscope::cli {
 
 using Words = std::span<const std::string>;
@@ -37,6 +39,8 @@ struct Arguments {
   [[nodiscard]] std::optional<std::string> value(std::string_view name) const {
     return has(name) ? std::optional(options.at(name)) : std::nullopt;
   }
+  /// The operands, as the directories of one run.
+  [[nodiscard]] store::RunFiles run() const;
   /// The values of an option that may be repeated, with commas between them.
   [[nodiscard]] std::string joined(std::string_view name) const;
 };

@@ -46,8 +46,8 @@ int compare(Words words) {
   if (!arguments) return 0;
   const analyze::Limits limits{limit(*arguments, "--max-slowdown"),
                                limit(*arguments, "--max-memory-growth")};
-  const analyze::Summary a = analyze::summarize(store::find_run(arguments->operands[0]));
-  const analyze::Summary b = analyze::summarize(store::find_run(arguments->operands[1]));
+  const analyze::Summary a = analyze::summarize(store::gather_run(arguments->operands[0]));
+  const analyze::Summary b = analyze::summarize(store::gather_run(arguments->operands[1]));
   const analyze::Comparison comparison = analyze::compare(a, b, limits);
   print(arguments->has("--json")
             ? present::comparison_json(comparison) + "\n"

@@ -19,9 +19,8 @@ namespace {
 
 struct Request {
   const Arguments& arguments;
-  std::vector<std::filesystem::path> runs;
 
-  [[nodiscard]] const std::filesystem::path& run() const { return runs.front(); }
+  [[nodiscard]] store::RunFiles run() const { return arguments.run(); }
   /// The file that `-o` names, or stdout.
   [[nodiscard]] Output output() const { return Output(arguments.value("--output")); }
 };
@@ -30,17 +29,21 @@ struct Format {
   std::string_view name;
   void (*write)(const Request&);
   std::string_view own_option{};  ///< An option that goes with this format alone.
-  bool takes_several_runs = false;
 };
 
-template <void (*kWriteRows)(const std::filesystem::path&, const present::TextSink&)>
+template <void (*kWriteRows)(const store::RunFiles&, const present::TextSink&)>
 void write_rows(const Request& request) {
+  const store::RunFiles run = request.run();
   const Output output = request.output();
-  kWriteRows(request.run(), [&output](std::string_view text) { output.write(text); });
+  kWriteRows(run, [&output](std::string_view text) { output.write(text); });
+}
+
+void perfetto_of(const store::RunFiles& run, const present::TextSink& write) {
+  present::write_perfetto(run.directory(), write);
 }
 
 void write_timing(const Request& request) {
-  const std::string lines = present::timing_lines(request.run());
+  const std::string lines = present::timing_lines(request.run().directory());
   request.output().write(lines);
 }
 
@@ -63,25 +66,28 @@ void write_scanner(const Request& request) {
 }
 
 void write_estimator(const Request& request) {
-  const std::string table = present::estimator_csv(request.runs);
+  std::vector<store::RunFiles> runs;
+  for (const std::string& path : request.arguments.operands)
+    runs.push_back(store::gather_run(path));
+  const std::string table = present::estimator_csv(runs);
   request.output().write(table);
 }
 
 void write_tensorboard(const Request& request) {
   const std::string directory = request.arguments.value("--output").value_or("-");
   if (directory == "-") throw Error("--to tensorboard writes a directory; name one with -o");
-  present::export_tensorboard(request.run(), directory);
+  present::export_tensorboard(request.run().directory(), directory);
 }
 
 void write_prometheus(const Request& request) {
   const std::string path = request.arguments.value("--output").value_or("-");
   const bool follow = request.arguments.has("--follow");
   if (path != "-") {
-    present::export_prometheus(request.run(), path, follow);
+    present::export_prometheus(request.run().directory(), path, follow);
   } else if (follow) {
     throw Error("--follow keeps replacing a file; name one with -o");
   } else {
-    print(present::PrometheusText(request.run()).render());
+    print(present::PrometheusText(request.run().directory()).render());
   }
 }
 
@@ -90,9 +96,9 @@ constexpr std::array kFormats = {
     Format{"jsonl", write_rows<present::write_steps_jsonl>},
     Format{"timing", write_timing},
     Format{"scanner", write_scanner, "--step"},
-    Format{"estimator", write_estimator, "", /*takes_several_runs=*/true},
+    Format{"estimator", write_estimator},
     Format{"tensorboard", write_tensorboard},
-    Format{"perfetto", write_rows<present::write_perfetto>},
+    Format{"perfetto", write_rows<perfetto_of>},
     Format{"prometheus", write_prometheus, "--follow"},
 };
 
@@ -115,9 +121,6 @@ const Format& chosen_format(const Arguments& arguments) {
                   " only; leave it out");
     }
   }
-  if (arguments.operands.size() > 1 && !format->takes_several_runs) {
-    throw Error("--to " + name + " takes one run; export each by itself");
-  }
   return *format;
 }
 
@@ -128,7 +131,8 @@ int export_run(Words words) {
   const std::optional<Arguments> arguments = parse_arguments(
       {"export",
        "DIR...",
-       "Writes a run in another tool's format. Only estimator takes several runs.",
+       "Writes a run in another tool's format. Several directories are the nodes of one run; for\n"
+       "estimator, each is a run.",
        {{"--to", "FORMAT", formats},
         {"--output", "PATH", "write here instead of to stdout", "-o"},
         {"--step", "N", "scanner: the scanned step nearest to this one (default: the first)"},
@@ -138,9 +142,7 @@ int export_run(Words words) {
       words);
   if (!arguments) return 0;
   const Format& format = chosen_format(*arguments);
-  Request request{*arguments, {}};
-  for (const std::string& path : arguments->operands) request.runs.push_back(store::find_run(path));
-  format.write(request);
+  format.write({*arguments});
   return 0;
 }
 

@@ -79,7 +79,7 @@ std::vector<fs::path> Launch::finish(const system::ChildEnding& ending) {
 
   std::vector<fs::path> runs;
   for (const std::string& run : values_of(announcements, system::kRunAnnouncement)) {
-    if (!store::list_logs(run).empty()) runs.emplace_back(run);
+    if (!store::list_logs(fs::path(run)).empty()) runs.emplace_back(run);
   }
   // The count is the cgroup's, so it takes a death of ours to make the kill ours.
   note_.oom_killed =

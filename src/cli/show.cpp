@@ -13,14 +13,17 @@ namespace stepscope::cli {
 int show(Words words) {
   const std::optional<Arguments> arguments = parse_arguments(
       {"show",
-       "DIR",
+       "DIR...",
        "Shows where the time and memory of a live, finished or killed run went.\n"
        "DIR is a run's own directory, or a directory of runs or a Trainer's output_dir,\n"
-       "which mean the newest run in them.",
-       {{"--json", "", "print the whole summary as JSON"}}},
+       "which mean the newest run in them. If nodes wrote to disks of their own, give each\n"
+       "one's directory, or a directory that holds copies of them.",
+       {{"--json", "", "print the whole summary as JSON"}},
+       1,
+       SIZE_MAX},
       words);
   if (!arguments) return 0;
-  const analyze::Summary summary = analyze::summarize(store::find_run(arguments->operands[0]));
+  const analyze::Summary summary = analyze::summarize(arguments->run());
   print(arguments->has("--json")
             ? present::summary_json(summary) + "\n"
             : present::summary_text(summary, present::wants_color(STDOUT_FILENO)));

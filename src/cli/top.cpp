@@ -95,13 +95,15 @@ bool has_live_rank(const analyze::Summary& summary) {
 int top(Words words) {
   const std::optional<Arguments> arguments = parse_arguments(
       {"top",
-       "DIR",
+       "DIR...",
        "Shows each rank's step, phase, rates and memory until the run ends or you press q.\n"
        "If the output is not a terminal, it prints one frame.",
-       {}},
+       {},
+       1,
+       SIZE_MAX},
       words);
   if (!arguments) return 0;
-  const std::filesystem::path run = store::find_run(arguments->operands[0]);
+  const store::RunFiles run = arguments->run();
   analyze::Summary summary = analyze::summarize(run);
   if (::isatty(STDOUT_FILENO) == 1 && has_live_rank(summary)) {
     const FullScreen terminal;

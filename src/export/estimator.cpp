@@ -70,9 +70,9 @@ std::vector<Json> row_of(const analyze::Summary& summary) {
 
 }  // namespace
 
-std::string estimator_csv(std::span<const std::filesystem::path> runs) {
+std::string estimator_csv(std::span<const store::RunFiles> runs) {
   std::string table(kHeader);
-  for (const std::filesystem::path& run : runs) table += csv_line(row_of(analyze::summarize(run)));
+  for (const store::RunFiles& run : runs) table += csv_line(row_of(analyze::summarize(run)));
   return table;
 }
 

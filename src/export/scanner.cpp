@@ -96,6 +96,22 @@ Json tps_data(const store::Step& step) {
           {"tps", slots && seconds > 0 ? Json(static_cast<double>(*slots) / seconds) : Json()}};
 }
 
+/// Calls by function, dtype and the number of elements in their input.
+Json net_data(const store::ProcessLog& log, const store::Step& step) {
+  Json summary = Json::object();
+  if (const auto found = log.collectives.sized.find(step.number);
+      found != log.collectives.sized.end()) {
+    for (const store::CollectiveCalls& calls : found->second) {
+      const auto kind = log.collectives.kinds.find(calls.kind);
+      if (kind == log.collectives.kinds.end()) continue;
+      Json& count = summary[kind->second.function]["torch." + kind->second.dtype]
+                           [std::to_string(calls.input_elements)];
+      count = store::wrapping_add(count.is_null() ? 0 : count.get<std::int64_t>(), calls.count);
+    }
+  }
+  return {{"summary", summary}};
+}
+
 /// The first save: all checkpoint time up to the step that follows it.
 std::optional<double> first_checkpoint_s(const store::ProcessLog& log) {
   std::optional<std::int64_t> total_ns;
@@ -122,8 +138,7 @@ Json metadata(const store::ProcessLog& log) {
 
 }  // namespace
 
-std::optional<Scan> scan_nearest(const std::filesystem::path& run,
-                                 std::optional<std::int64_t> wanted) {
+std::optional<Scan> scan_nearest(const store::RunFiles& run, std::optional<std::int64_t> wanted) {
   std::vector<store::LogFile> files = store::list_logs(run);
   std::ranges::reverse(files);
   for (const store::LogFile& file : files) {
@@ -134,7 +149,7 @@ std::optional<Scan> scan_nearest(const std::filesystem::path& run,
     const Json json = {{"time_data", time_data(log, *step)},
                        {"mem_data", mem_data(log, *step)},
                        {"tps_data", tps_data(*step)},
-                       {"net_data", {{"summary", Json::object()}}},
+                       {"net_data", net_data(log, *step)},
                        {"metadata", metadata(log)}};
     return Scan{step->number, store::dump_json(json)};
   }

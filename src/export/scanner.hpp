@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
+
+#include "store/layout.hpp"
 
 namespace stepscope::present {
 
@@ -14,7 +15,6 @@ struct Scan {
 };
 
 /// Rank 0's scanned step nearest to `wanted`, or its first, in the last attempt that has one.
-std::optional<Scan> scan_nearest(const std::filesystem::path& run,
-                                 std::optional<std::int64_t> wanted);
+std::optional<Scan> scan_nearest(const store::RunFiles& run, std::optional<std::int64_t> wanted);
 
 }  // namespace stepscope::present

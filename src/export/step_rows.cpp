@@ -62,7 +62,7 @@ std::string column_of(const std::string& name, const Cells& own) {
 }
 
 template <class Format>
-void write_rows(const std::filesystem::path& run, const TextSink& write, Format format) {
+void write_rows(const store::RunFiles& run, const TextSink& write, Format format) {
   std::string text;
   for (const store::LogFile& file : store::list_logs(run)) {
     const store::ProcessLog log = store::read_process_log(file);
@@ -84,7 +84,7 @@ void write_rows(const std::filesystem::path& run, const TextSink& write, Format 
 
 }  // namespace
 
-void write_steps_csv(const std::filesystem::path& run, const TextSink& write) {
+void write_steps_csv(const store::RunFiles& run, const TextSink& write) {
   const std::vector<std::string> names = store::read_series_names(store::list_logs(run));
   const Cells blank = own_cells({}, {}, nullptr);
   std::vector<Json> line;
@@ -103,7 +103,7 @@ void write_steps_csv(const std::filesystem::path& run, const TextSink& write) {
   });
 }
 
-void write_steps_jsonl(const std::filesystem::path& run, const TextSink& write) {
+void write_steps_jsonl(const store::RunFiles& run, const TextSink& write) {
   write_rows(run, write, [](const Cells& own, const std::map<std::string, double>& logged) {
     Json::object_t row(own.begin(), own.end());
     for (const auto& [name, value] : logged)

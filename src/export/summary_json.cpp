@@ -1,5 +1,6 @@
 #include "export/summary_json.hpp"
 
+#include "analyze/throughput.hpp"
 #include "export/artifacts_view.hpp"
 #include "export/devices_view.hpp"
 #include "export/flops_view.hpp"
@@ -20,9 +21,12 @@ constexpr int kSchema = 1;
 Json time_json(const analyze::Time& time) {
   Json phases = Json::object();
   for (const analyze::PhaseTime& phase : time.phases) phases[phase.name] = phase.seconds;
-  return {{"wall_s", time.wall_s},      {"launch_s", nullptr},
-          {"phases_s", phases},         {"device_phases_s", nullptr},
-          {"communication_s", nullptr}, {"exposed_communication_s", nullptr}};
+  return {{"wall_s", time.wall_s},
+          {"launch_s", nullptr},
+          {"phases_s", phases},
+          {"device_phases_s", nullptr},
+          {"communication_s", or_null(time.communication_s)},
+          {"exposed_communication_s", or_null(time.exposed_communication_s)}};
 }
 
 Json tokens_json(const analyze::Throughput& work) {
@@ -73,14 +77,15 @@ Json finding_json(const analyze::Finding& finding) {
 
 Json memory_json(const analyze::Memory& memory) {
   const std::optional<analyze::Peak>& peak = memory.peak;
+  const bool by_category = peak && memory.has_categories;
   return {{"device", or_null(memory.source, &store::MemoryNote::device)},
           {"method", peak ? or_null(memory.source, &store::MemoryNote::method) : Json()},
           {"peak_bytes", or_null(peak, &analyze::Peak::bytes)},
           {"peak_step", or_null(peak, &analyze::Peak::step)},
           {"peak_phase", or_null(peak, &analyze::Peak::phase)},
           {"peak_rank", or_null(peak, &analyze::Peak::rank)},
-          {"at_peak_bytes", peak ? categories_json(peak->by_category) : Json()},
-          {"max_bytes", peak ? categories_json(memory.max) : Json()},
+          {"at_peak_bytes", by_category ? categories_json(peak->by_category) : Json()},
+          {"max_bytes", by_category ? categories_json(memory.max) : Json()},
           {"after_init_bytes", or_null(memory.after_init_bytes)},
           {"reserved_bytes", nullptr},
           {"process_bytes", or_null(memory.process_bytes)},
@@ -117,13 +122,29 @@ Json attempt_json(const analyze::AttemptSummary& attempt) {
           {"ended_in", attempt.ended_in ? whereabouts_json(*attempt.ended_in) : Json()}};
 }
 
+/// A mean over ranks is mostly whole, and then is written so.
+Json mean_json(double value) {
+  const std::int64_t whole = analyze::whole_number(value);
+  return std::abs(value - static_cast<double>(whole)) <= 1e-12 * std::abs(value) ? Json(whole)
+                                                                                 : Json(value);
+}
+
+Json collective_json(const analyze::CollectiveUse& use) {
+  return {{"op", use.op},
+          {"dtype", text_or_null(use.dtype)},
+          {"calls", mean_json(use.calls)},
+          {"bytes", mean_json(use.bytes)}};
+}
+
 Json rank_json(const analyze::RankSummary& rank) {
   return {{"rank", rank.rank},
           {"host", text_or_null(rank.host)},
+          {"status", store::name_of(rank.state.status)},
+          {"last_step", rank.state.last_step},
           {"time", time_json(rank.throughput.time)},
           {"tokens", tokens_json(rank.throughput)},
           {"memory", memory_json(rank.memory)},
-          {"collectives", Json::array()}};
+          {"collectives", list_of(rank.collectives, collective_json)}};
 }
 
 Json gap_json(const store::GapNote& gap) { return {{"what", gap.what}, {"why", gap.why}}; }
@@ -154,8 +175,9 @@ std::string summary_json(const analyze::Summary& summary) {
   json["memory"] = memory_json(summary.memory);
   json["system"] = system_json(summary.system);
   json["flops"] = {{"total", nullptr}, {"per_second", nullptr}, {"mfu", nullptr}};
-  json["collectives"] = Json::array();
+  json["collectives"] = list_of(summary.collectives, collective_json);
   json["ranks"] = list_of(summary.ranks, rank_json);
+  json["missing_ranks"] = summary.missing_ranks;
   json["findings"] = list_of(summary.findings, finding_json);
   json["scans"] = list_of(summary.scans, scan_json);
   json["artifacts"] = artifacts_json(summary.artifacts);

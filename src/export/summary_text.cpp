@@ -9,6 +9,7 @@
 #include "export/artifacts_view.hpp"
 #include "export/devices_view.hpp"
 #include "export/flops_view.hpp"
+#include "export/ranks_text.hpp"
 #include "export/table.hpp"
 #include "export/units.hpp"
 
@@ -18,15 +19,14 @@ namespace {
 using analyze::Summary;
 using Cell = Table::Cell;
 
-constexpr std::size_t kMaxRanksListed = 16;
-
-template <class Value, class Format>
-std::string or_dash(const std::optional<Value>& value, Format format) {
-  return value ? format(*value) : "-";
-}
-
 std::string byte_share(std::int64_t part, std::int64_t whole) {
   return format_share(static_cast<double>(part), static_cast<double>(whole));
+}
+
+Table heading_only(std::string title) {
+  Table table("l");
+  table.add({{std::move(title), Style::bold}});
+  return table;
 }
 
 std::string steps_phrase(const Summary& summary) {
@@ -116,7 +116,8 @@ std::string memory_section(const Summary& summary, bool color) {
                {"at peak", Style::dim},
                {"own max", Style::dim},
                {"share", Style::dim}});
-    for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
+    if (!memory.has_categories) table = heading_only("Memory");
+    for (std::size_t i = 0; memory.has_categories && i < store::kCategoryNames.size(); ++i) {
       const std::int64_t bytes = peak.by_category[i];
       table.add({{"  " + std::string(store::kCategoryNames[i])},
                  {format_bytes(bytes)},
@@ -173,27 +174,6 @@ std::string attempts_section(const Summary& summary, bool color) {
   return table.render(color);
 }
 
-std::string ranks_section(const Summary& summary, bool color) {
-  if (summary.ranks.size() < 2) return {};
-  Table table("llrrr");
-  table.add({{"Ranks", Style::bold},
-             {"host", Style::dim},
-             {"tokens", Style::dim},
-             {"tokens/s", Style::dim},
-             {"peak", Style::dim}});
-  const std::size_t listed = std::min(summary.ranks.size(), kMaxRanksListed);
-  for (std::size_t i = 0; i < listed; ++i) {
-    const analyze::RankSummary& rank = summary.ranks[i];
-    table.add({{fmt::format("  {}", rank.rank)},
-               {rank.host},
-               {or_dash(rank.throughput.counts.real, format_count)},
-               {or_dash(rank.throughput.tokens_per_second(), format_rate)},
-               {rank.memory.peak ? format_bytes(rank.memory.peak->bytes) : "-"}});
-  }
-  const std::size_t more = summary.ranks.size() - listed;
-  return table.render(color) + (more > 0 ? fmt::format("  and {} more, in --json\n", more) : "");
-}
-
 std::string lineage_section(const Summary& summary, bool color) {
   return artifacts_section(summary.artifacts, color);
 }
@@ -237,7 +217,7 @@ std::string summary_text(const Summary& summary, bool color) {
   for (const auto section :
        {findings_section, last_seen_section, time_section, tokens_section, flops_section,
         memory_section, largest_section, modules_section, devices_section, attempts_section,
-        ranks_section, lineage_section, gaps_section}) {
+        collectives_section, ranks_section, lineage_section, gaps_section}) {
     if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
   }
   return text;
@@ -262,8 +242,9 @@ std::string brief_text(const Summary& summary, const std::filesystem::path& run)
     for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
       parts.emplace_back(static_cast<double>(peak->by_category[i]), store::kCategoryNames[i]);
     }
-    text += fmt::format("\n  memory  {} at peak: {}", format_bytes(peak->bytes),
-                        largest_parts(parts, static_cast<double>(peak->bytes)));
+    text += "\n  memory  " + format_bytes(peak->bytes) + " at peak";
+    if (summary.memory.has_categories)
+      text += ": " + largest_parts(parts, static_cast<double>(peak->bytes));
   }
   for (const analyze::Finding& finding : summary.findings) {
     text += "\n  found   " + finding.kind + ": " + printable(finding.message);

@@ -9,6 +9,7 @@
 #include "analyze/findings.hpp"
 #include "analyze/progress.hpp"
 #include "export/answers_text.hpp"
+#include "export/ranks_text.hpp"
 #include "export/table.hpp"
 #include "export/units.hpp"
 
@@ -99,9 +100,6 @@ std::string trends(const Summary& summary, const Screen& screen) {
 std::vector<Table::Cell> rank_row(const RankSummary& rank, bool is_named) {
   const analyze::RankState& state = rank.state;
   const bool running = state.status == Status::running;
-  const auto or_dash = [](std::optional<double> value, auto format) {
-    return value ? format(*value) : "-";
-  };
   return {
       {std::to_string(rank.rank), is_named ? Style::yellow : Style::plain},
       {format_count(state.at.step)},
@@ -182,7 +180,10 @@ std::string cut_to(const Screen& screen, std::string_view text) {
 
 std::string top_text(const Summary& summary, const Screen& screen) {
   const std::string above = heading(summary, screen.color) + trends(summary, screen);
-  const std::string below = findings(summary, screen);
+  const std::string missing = missing_ranks_line(summary);
+  const std::string below =
+      (missing.empty() ? "" : paint(missing, Style::red, screen.color) + "\n") +
+      findings(summary, screen);
   const auto taken = static_cast<std::size_t>(std::ranges::count(above + below, '\n')) + 2;
   const std::size_t rows = std::max(screen.rows, taken + 4) - taken;
   return cut_to(screen, above + ranks(summary, rows, screen.color) + below);

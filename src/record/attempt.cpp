@@ -44,9 +44,11 @@ void check(const fs::path& directory, const RunOptions& options) {
 
 bool saved_checkpoint(const fs::path& run, std::int64_t step) {
   const auto matches = [step](const store::CheckpointNote& saved) { return saved.step == step; };
-  return std::ranges::any_of(store::list_logs(run), [&](const store::LogFile& file) {
+  const std::vector<store::LogFile> logs = store::list_logs(run);
+  const int lowest = logs.empty() ? 0 : std::ranges::min(logs, {}, &store::LogFile::rank).rank;
+  return std::ranges::any_of(logs, [&](const store::LogFile& file) {
     try {
-      return file.rank == 0 &&
+      return file.rank == lowest &&
              std::ranges::any_of(store::read_process_log(file).checkpoints, matches);
     } catch (const Error&) {
       return false;
@@ -56,15 +58,10 @@ bool saved_checkpoint(const fs::path& run, std::int64_t step) {
 
 /// The run that this attempt continues, if any.
 std::optional<fs::path> run_to_join(const fs::path& directory, const AttemptOptions& options) {
-  if (!options.run_id.empty()) return directory / options.run_id;
   const std::optional<std::int64_t> step = options.run.resume_from_step;
-  if (!step) return std::nullopt;
-  if (!store::list_logs(directory).empty()) return directory;
-  const std::vector<fs::path> runs = store::list_runs(directory);
-  for (const fs::path& run : runs) {
-    if (runs.size() == 1 || saved_checkpoint(run, *step)) return run;
-  }
-  return runs.empty() ? std::nullopt : std::optional(runs.front());
+  const bool is_run_itself = step && !store::list_logs(directory).empty();
+  if (!options.run_id.empty() && !is_run_itself) return directory / options.run_id;
+  return step ? run_to_resume(directory, *step) : std::nullopt;
 }
 
 struct CreatedLog {
@@ -87,14 +84,13 @@ CreatedLog create_log(const fs::path& run, int attempt, int rank) {
 CreatedLog create_next_log(const fs::path& directory, const AttemptOptions& options,
                            const store::ProcessNote& process) {
   std::optional<fs::path> run = run_to_join(directory, options);
-  if (!run && !options.new_run_id.empty()) run = directory / options.new_run_id;
   if (!run) {
     run = directory / system::claim_run_id(process.rank, process.world_size)
                           .value_or(store::new_run_id(wall_ns()));
   }
-  int attempt = 1;
+  int attempt = std::max(options.attempt, 1);
   for (const store::LogFile& log : store::list_logs(*run)) {
-    if (log.rank == process.rank) attempt = log.attempt + 1;
+    if (log.rank == process.rank) attempt = std::max(attempt, log.attempt + 1);
   }
   for (;; ++attempt) {
     CreatedLog log = create_log(*run, attempt, process.rank);
@@ -117,7 +113,8 @@ store::ProcessNote describe_process(const AttemptOptions& options) {
   static std::atomic<bool> has_run{false};
   const bool owns_startup = !has_run.exchange(true) && options.is_script && injected_time_ns < 0;
   const std::int64_t age_ns = owns_startup ? system::process_age_ns().value_or(0) : 0;
-  const system::Placement placement = system::placement_from_environment();
+  const system::Placement placement =
+      options.placement.value_or(system::placement_from_environment());
   const system::ProcessIdentity identity = system::this_process();
   return {.rank = placement.rank,
           .local_rank = placement.local_rank,
@@ -135,6 +132,15 @@ store::ProcessNote describe_process(const AttemptOptions& options) {
 }
 
 }  // namespace
+
+std::optional<fs::path> run_to_resume(const fs::path& directory, std::int64_t step) {
+  if (!store::list_logs(directory).empty()) return directory;
+  const std::vector<fs::path> runs = store::list_runs(directory);
+  for (const fs::path& run : runs) {
+    if (runs.size() == 1 || saved_checkpoint(run, step)) return run;
+  }
+  return runs.empty() ? std::nullopt : std::optional(runs.front());
+}
 
 Attempt begin_attempt(const fs::path& directory, const AttemptOptions& options) {
   check(directory, options.run);

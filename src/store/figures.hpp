@@ -1,9 +1,13 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
+
+#include "store/encoding.hpp"
 
 namespace stepscope::store {
 
@@ -44,8 +48,9 @@ class Figures {
 
   template <class Visit>
   void for_each(Visit visit) const {
-    for (std::size_t index = 0; index < kCount; ++index) {
-      if ((known_ >> index & 1U) != 0) visit(static_cast<Field>(index), values_[index]);
+    for (std::uint32_t rest = known_; rest != 0; rest &= rest - 1) {
+      const auto index = static_cast<std::size_t>(std::countr_zero(rest));
+      visit(static_cast<Field>(index), values_[index]);
     }
   }
 
@@ -57,5 +62,21 @@ class Figures {
   std::array<std::int64_t, kCount> values_{};
   std::uint32_t known_ = 0;
 };
+
+template <class Field>
+void append_figures(std::string& out, const Figures<Field>& figures) {
+  append_varint(out, figures.known_mask());
+  figures.for_each([&out](Field, std::int64_t value) { append_int(out, value); });
+}
+
+template <class Field>
+void read_figures(Cursor& in, Figures<Field>& figures) {
+  std::uint64_t mask = in.varint();
+  for (std::size_t index = 0; mask != 0; ++index, mask >>= 1) {
+    if ((mask & 1) == 0) continue;
+    const std::int64_t value = in.integer();
+    if (index < Figures<Field>::kCount) figures.add(static_cast<Field>(index), value);
+  }
+}
 
 }  // namespace stepscope::store

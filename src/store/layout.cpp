@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cstdio>
 #include <ctime>
+#include <map>
 #include <optional>
 #include <random>
 #include <tuple>
@@ -55,6 +56,73 @@ std::int64_t opened_wall_ns(const fs::path& log) {
     return process ? wrapping_add(process->wall_ns, process->opened_ns) : by_file();
   } catch (const Error&) {
     return by_file();
+  }
+}
+
+/// Open files stay open. A folder that both have is merged.
+void move_entries(const fs::path& from, const fs::path& to) {
+  for (const fs::path& path : entries_of(from)) {
+    std::error_code error;
+    fs::rename(path, to / path.filename(), error);
+    if (error && fs::is_directory(path, error)) {
+      move_entries(path, to / path.filename());
+      fs::remove(path, error);
+    }
+  }
+}
+
+/// Those of `paths` that are runs, by when their last attempt began.
+std::vector<fs::path> newest_first(const std::vector<fs::path>& paths) {
+  std::vector<std::pair<std::int64_t, fs::path>> dated;
+  for (const fs::path& path : paths) {
+    const std::vector<LogFile> logs = list_logs(path);
+    if (!logs.empty()) dated.emplace_back(opened_wall_ns(logs.back().path), path);
+  }
+  std::ranges::sort(dated, std::greater());
+  std::vector<fs::path> runs;
+  runs.reserve(dated.size());
+  for (auto& [time, path] : dated) runs.push_back(std::move(path));
+  return runs;
+}
+
+std::vector<fs::path> runs_in(const fs::path& directory) {
+  std::vector<fs::path> runs = list_runs(directory);
+  return runs.empty() ? list_runs(directory / kFrameworkFolder) : runs;
+}
+
+/// Never empty.
+std::vector<fs::path> runs_meant_by(const fs::path& path) {
+  const std::string name = "'" + path.string() + "'";
+  const std::string remedy =
+      "; pass the directory that was given to stepscope.start, or the Trainer's output_dir";
+  std::error_code error;
+  const fs::directory_iterator probe(path, error);
+  if (error == std::errc::no_such_file_or_directory) throw Error(name + " does not exist" + remedy);
+  if (error == std::errc::not_a_directory) throw Error(name + " is a file, not a run" + remedy);
+  if (error)
+    throw Error("cannot read " + name + ": " + error.message() + "; check its permissions");
+
+  if (!list_logs(path).empty()) return {path};
+  std::vector<fs::path> runs = runs_in(path);
+  if (!runs.empty()) return runs;
+  for (const fs::path& inner : entries_of(path))
+    std::ranges::move(runs_in(inner), std::back_inserter(runs));
+  runs = newest_first(runs);
+  if (runs.empty()) throw Error(name + " holds no stepscope run" + remedy);
+  return runs;
+}
+
+/// A run's directory is named by its id, but a copy of it need not be.
+std::string id_of_run(const fs::path& run) {
+  const std::string name = fs::weakly_canonical(run).filename();
+  const std::vector<LogFile> logs = list_logs(run);
+  const bool looks_like_id = name.size() >= 22 && name[8] == '-' && name[15] == '-';
+  try {
+    const auto note = looks_like_id || logs.empty() ? std::nullopt : read_first_note(logs[0].path);
+    const auto process = note ? from_note<ProcessNote>(*note) : std::nullopt;
+    return process && !process->run_id.empty() ? process->run_id : name;
+  } catch (const Error&) {
+    return name;
   }
 }
 
@@ -110,49 +178,88 @@ void remove_attempt(const LogFile& log) {
   fs::remove(run, ignored);
 }
 
-std::vector<LogFile> list_logs(const fs::path& run) {
-  std::vector<LogFile> logs;
-  for (const fs::path& path : entries_of(run)) {
-    const std::string name = path.filename();
-    std::string_view rest = name;
-    const std::optional<int> attempt = take_number_after("attempt", rest);
-    const std::optional<int> rank = take_number_after("-rank", rest);
-    if (attempt && rank && rest == kLogExtension) logs.push_back({*attempt, *rank, path});
+std::vector<LogFile> list_logs(const RunFiles& run) {
+  std::map<std::pair<int, int>, fs::path> paths;
+  for (const fs::path& directory : run.directories) {
+    for (const fs::path& path : entries_of(directory)) {
+      const std::string name = path.filename();
+      std::string_view rest = name;
+      const std::optional<int> attempt = take_number_after("attempt", rest);
+      const std::optional<int> rank = take_number_after("-rank", rest);
+      if (!attempt || !rank || rest != kLogExtension) continue;
+      const auto [known, is_new] = paths.try_emplace({*attempt, *rank}, path);
+      std::error_code ignored;
+      if (!is_new && fs::file_size(path, ignored) > fs::file_size(known->second, ignored)) {
+        known->second = path;
+      }
+    }
   }
-  std::ranges::sort(logs, {}, [](const LogFile& log) { return std::pair(log.attempt, log.rank); });
+  std::vector<LogFile> logs;
+  logs.reserve(paths.size());
+  for (auto& [key, path] : paths) logs.push_back({key.first, key.second, std::move(path)});
   return logs;
 }
 
 std::vector<fs::path> list_runs(const fs::path& directory) {
-  std::vector<std::pair<std::int64_t, fs::path>> dated;
-  for (const fs::path& path : entries_of(directory)) {
-    const std::vector<LogFile> logs = list_logs(path);
-    if (!logs.empty()) dated.emplace_back(opened_wall_ns(logs.back().path), path);
-  }
-  std::ranges::sort(dated, std::greater());
-  std::vector<fs::path> runs;
-  runs.reserve(dated.size());
-  for (auto& [time, path] : dated) runs.push_back(std::move(path));
-  return runs;
+  std::vector<fs::path> paths = entries_of(directory);
+  // What `move_attempt` leaves behind is a second name for a run, not a run.
+  std::erase_if(paths, [](const fs::path& path) {
+    std::error_code error;
+    const fs::path target = fs::read_symlink(path, error);
+    return !error && !target.has_parent_path();
+  });
+  return newest_first(paths);
 }
 
-fs::path find_run(const fs::path& path) {
-  const std::string name = "'" + path.string() + "'";
-  const std::string remedy =
-      "; pass the directory that was given to stepscope.start, or the Trainer's output_dir";
+bool move_attempt(const LogFile& log, const std::string& run_id) {
+  const fs::path own = log.path.parent_path();
+  const fs::path shared = own.parent_path() / run_id;
+  const fs::path link = own.string() + ".link";
   std::error_code error;
-  const fs::directory_iterator probe(path, error);
-  if (error == std::errc::no_such_file_or_directory) throw Error(name + " does not exist" + remedy);
-  if (error == std::errc::not_a_directory) throw Error(name + " is a file, not a run" + remedy);
-  if (error)
-    throw Error("cannot read " + name + ": " + error.message() + "; check its permissions");
+  if (list_logs(own).size() != 1 || fs::exists(shared / log.path.filename(), error)) return false;
+  fs::create_directories(shared, error);
+  if (!error) fs::create_directory_symlink(run_id, link, error);
+  if (error) return false;
+  move_entries(own, shared);
+  const bool is_moved = fs::remove(own, error);
+  if (is_moved) fs::rename(link, own, error);
+  fs::remove(link, error);
+  return is_moved;
+}
 
-  if (!list_logs(path).empty()) return path;
-  for (const fs::path& directory : {path, path / kFrameworkFolder}) {
-    const std::vector<fs::path> runs = list_runs(directory);
-    if (!runs.empty()) return runs.front();
+fs::path find_run(const fs::path& path) { return gather_run(path).directory(); }
+
+RunFiles gather_run(std::span<const fs::path> paths) {
+  std::vector<std::vector<fs::path>> found;
+  std::vector<fs::path> newest;
+  for (const fs::path& path : paths) newest.push_back(found.emplace_back(runs_meant_by(path))[0]);
+  const fs::path latest = newest.size() > 1 ? newest_first(newest).at(0) : newest.at(0);
+  const std::string id = id_of_run(latest);
+
+  RunFiles run(latest);
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    std::erase_if(found[i],
+                  [&](const fs::path& other) { return other != latest && id_of_run(other) != id; });
+    if (found[i].empty()) {
+      throw Error("'" + paths[i].string() + "' holds no part of run " + id +
+                  ", the newest; give the directories of one job's nodes");
+    }
+    for (const fs::path& part : found[i]) {
+      const auto is_same = [&part](const fs::path& known) {
+        std::error_code ignored;
+        return fs::equivalent(known, part, ignored);
+      };
+      if (std::ranges::none_of(run.directories, is_same)) run.directories.push_back(part);
+    }
   }
-  throw Error(name + " holds no stepscope run" + remedy);
+  if (run.directories.size() > 1) {
+    std::ranges::stable_sort(run.directories, {}, [](const fs::path& part) {
+      std::pair order(0, 0);
+      for (const LogFile& log : list_logs(part)) order = std::min(order, {-log.attempt, log.rank});
+      return order;
+    });
+  }
+  return run;
 }
 
 }  // namespace stepscope::store

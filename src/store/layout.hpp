@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -18,6 +19,16 @@ struct LogFile {
   int attempt = 0;  ///< From 1.
   int rank = 0;
   std::filesystem::path path;
+};
+
+/// The directories of one run. Where nodes share no filesystem, each has one of its own.
+struct RunFiles {
+  RunFiles(std::filesystem::path only) : directories{std::move(only)} {}
+
+  std::vector<std::filesystem::path> directories;
+
+  /// The one with the lowest rank of the last attempt.
+  [[nodiscard]] const std::filesystem::path& directory() const { return directories.front(); }
 };
 
 /// A UTC time and a random suffix, such as "20260131-154500-9f3a1c".
@@ -37,8 +48,12 @@ std::vector<std::filesystem::path> list_launch_logs(const std::filesystem::path&
 /// Deletes one process's files, and its run if they were the last.
 void remove_attempt(const LogFile& log);
 
-/// The logs of one run, by attempt and then by rank.
-std::vector<LogFile> list_logs(const std::filesystem::path& run);
+/// Moves a process's open files from a run of its own into the run `run_id` beside it, and leaves a
+/// link, so that their paths still work. False if that could not be done.
+bool move_attempt(const LogFile& log, const std::string& run_id);
+
+/// The logs of one run, by attempt and then by rank. Of two copies of a log, the longer.
+std::vector<LogFile> list_logs(const RunFiles& run);
 
 /// The runs in a directory. The one whose last attempt began latest comes first.
 std::vector<std::filesystem::path> list_runs(const std::filesystem::path& directory);
@@ -46,5 +61,11 @@ std::vector<std::filesystem::path> list_runs(const std::filesystem::path& direct
 /// The run that a user means by `path`: itself, or the newest in it or in its kFrameworkFolder.
 /// Throws Error if there is none.
 std::filesystem::path find_run(const std::filesystem::path& path);
+
+/// The newest run in any of `paths`, with its parts in all of them. A path that holds no run itself
+/// stands for the directories in it, such as copies of each node's. Throws Error if there is no
+/// run, or if a path holds no part of it.
+RunFiles gather_run(std::span<const std::filesystem::path> paths);
+inline RunFiles gather_run(const std::filesystem::path& path) { return gather_run({&path, 1}); }
 
 }  // namespace stepscope::store

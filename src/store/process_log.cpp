@@ -39,6 +39,8 @@ void add(ProcessLog& log, Note&& note) {
     saw_time(log, end->time_ns);
     saw_drops(log, end->dropped_records);
     log.end = std::move(end);
+  } else if (auto artifact = artifact_from_note(note)) {
+    log.artifacts[artifact->id] = std::move(*artifact);
   }
 }
 
@@ -51,12 +53,13 @@ void add(ProcessLog& log, const Values& values) {
 
 void add(ProcessLog& log, const SeriesGroup& group) { log.losses.add(group); }
 
-void add(ProcessLog& log, Traits traits) {
-  log.traits.for_each([&traits](Trait trait, std::int64_t value) {
-    if (!traits.figures.get(trait)) traits.figures.add(trait, value);
-  });
-  log.traits = traits.figures;
+void add(ProcessLog& log, const Traits& traits) { log.add_traits(traits); }
+
+void add(ProcessLog& log, CollectiveKind&& kind) {
+  log.collectives.kinds[kind.id] = std::move(kind);
 }
+
+void add(ProcessLog& log, const Collectives& collectives) { log.collectives.add(collectives); }
 
 void add(ProcessLog& log, ScannedModules&& scan) {
   log.scanned_modules[scan.step] = std::move(scan);
@@ -116,7 +119,30 @@ bool add_raw(ProcessLog& log, const RawRecord& raw) {
   return log.device.add(raw) && log.flops.add(raw);
 }
 
+/// Every view then shows the totals, and claims nothing about what they are made of.
+void forget_categories(ProcessLog& log) {
+  const auto as_other = [](BytesByCategory& bytes) {
+    const std::int64_t sum = total(bytes);
+    bytes = {};
+    bytes[index_of(Category::other)] = sum;
+  };
+  for (Memory& window : log.memory) {
+    as_other(window.at_peak);
+    as_other(window.at_end);
+    window.max = window.at_peak;
+  }
+  log.largest_blocks.clear();
+  log.scanned_memory.clear();
+}
+
 }  // namespace
+
+void ProcessLog::add_traits(Traits later) {
+  traits.for_each([&later](Trait trait, std::int64_t value) {
+    if (!later.figures.get(trait)) later.figures.add(trait, value);
+  });
+  traits = later.figures;
+}
 
 std::string ProcessLog::phase_name(PhaseId phase) const {
   if (phase < kPhaseNames.size()) return std::string(kPhaseNames[phase]);
@@ -129,8 +155,9 @@ ProcessLog read_process_log(const LogFile& file) {
   RecordReader reader(file.path);
   std::uint64_t malformed = 0;
   while (const std::optional<RawRecord> raw = reader.next()) {
-    if (!add_raw<Values, Step, Amendment, Memory, Span, Sample, Position, Mark, LargestBlocks,
-                 PhaseName, Note, SeriesGroup, Traits, ScannedModules, ScannedMemory>(log, *raw)) {
+    if (!add_raw<Values, Step, Amendment, Memory, Collectives, Span, Sample, Position, Mark,
+                 LargestBlocks, PhaseName, Note, SeriesGroup, Traits, ScannedModules, ScannedMemory,
+                 CollectiveKind>(log, *raw)) {
       ++malformed;
     }
   }
@@ -138,6 +165,7 @@ ProcessLog read_process_log(const LogFile& file) {
     if (!log.end) add(log, Position(ring->position()));
     saw_drops(log, ring->dropped_records());
   }
+  if (!log.has_categories()) forget_categories(log);
   log.damage = reader.damage();
   log.damage.malformed_records += malformed;
   log.process.attempt = file.attempt;

@@ -7,10 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "store/artifact_note.hpp"
 #include "store/blocks.hpp"
 #include "store/device_records.hpp"
 #include "store/flops_records.hpp"
+#include "store/job_records.hpp"
 #include "store/layout.hpp"
+#include "store/limits.hpp"
 #include "store/loss_history.hpp"
 #include "store/notes.hpp"
 #include "store/records.hpp"
@@ -27,6 +30,7 @@ struct ProcessLog {
   std::optional<EndNote> end;
   std::vector<GapNote> gaps;
   std::vector<CheckpointNote> checkpoints;
+  std::map<std::int64_t, ArtifactNote> artifacts;  ///< By id.
   std::map<PhaseId, std::string> named_phases;
 
   std::vector<Step> steps;  ///< With their amendments added.
@@ -39,6 +43,7 @@ struct ProcessLog {
 
   Figures<Trait> traits;
   LossHistories losses;
+  CollectiveLog collectives;
   DeviceLog device;
   FlopsLog flops;
   std::map<std::int64_t, ScannedModules> scanned_modules;  ///< By step.
@@ -48,9 +53,14 @@ struct ProcessLog {
   std::int64_t dropped_records = 0;
   Damage damage;
 
+  /// Takes in later figures, which replace the earlier ones.
+  void add_traits(Traits later);
+  /// Whether the Memory records are to be trusted, and whether their categories are.
+  [[nodiscard]] bool has_memory() const { return memory_source && !memory_source->method.empty(); }
+  [[nodiscard]] bool has_categories() const { return traits.or_zero(Trait::hides_categories) == 0; }
   /// How many ranks train on each of its batches.
   [[nodiscard]] std::int64_t ranks_per_batch() const {
-    return std::max<std::int64_t>(traits.or_zero(Trait::ranks_per_batch), 1);
+    return std::clamp<std::int64_t>(traits.or_zero(Trait::ranks_per_batch), 1, kMaxWorldSize);
   }
   [[nodiscard]] std::string phase_name(PhaseId phase) const;
 };

@@ -38,22 +38,6 @@ std::string read_name(Cursor& in) {
   return {};
 }
 
-template <class Field>
-void append_figures(std::string& out, const Figures<Field>& figures) {
-  append_varint(out, figures.known_mask());
-  figures.for_each([&out](Field, std::int64_t value) { append_int(out, value); });
-}
-
-template <class Field>
-void read_figures(Cursor& in, Figures<Field>& figures) {
-  std::uint64_t mask = in.varint();
-  for (std::size_t index = 0; mask != 0; ++index, mask >>= 1) {
-    if ((mask & 1) == 0) continue;
-    const std::int64_t value = in.integer();
-    if (index < Figures<Field>::kCount) figures.add(static_cast<Field>(index), value);
-  }
-}
-
 }  // namespace
 
 std::int64_t duration_ns(const StepFigures& figures) {

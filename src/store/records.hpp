@@ -38,6 +38,7 @@ enum class RecordType : std::uint8_t {
   collective_kind = 16,
   collectives = 17,
   // 18 to 21 are in device_records.hpp, and 22 and 23 in flops_records.hpp.
+  job_window = 24,
 };
 
 /// A rare fact, as JSON. notes.hpp has the kinds.
@@ -202,10 +203,12 @@ struct Position {
 enum class Trait : std::uint8_t {
   vocabulary_size,
   planned_steps,
-  recomputes,       ///< 1 if gradient checkpointing is on.
-  is_lightning,     ///< 1 for a LightningModule.
-  ranks_per_batch,  ///< How many ranks train on each batch together, as in tensor parallelism.
-  is_sharded,       ///< 1 under FSDP.
+  recomputes,        ///< 1 if gradient checkpointing is on.
+  is_lightning,      ///< 1 for a LightningModule.
+  ranks_per_batch,   ///< How many ranks train on each batch together, as in tensor parallelism.
+  is_sharded,        ///< 1 under FSDP.
+  hides_categories,  ///< 1 under an engine that keeps parameters and gradients in buffers of its
+                     ///< own.
   count,
 };
 

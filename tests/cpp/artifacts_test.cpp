@@ -19,7 +19,7 @@ TEST_F(Artifacts, WhatEveryAttemptUsedIsListedOnceAndALongListIsCut) {
     for (int step = 1; step <= 7; ++step) writer.add(/*made=*/true, "model", "s3://b/\x1b", step);
     writer.finish(std::chrono::hours(1));
   }
-  const auto artifacts = analyze::read_artifacts(store::find_run(directory / "runs"));
+  const auto artifacts = analyze::summarize(store::find_run(directory / "runs")).artifacts;
   ASSERT_EQ(artifacts.size(), 15U);
   EXPECT_EQ(present::artifacts_json(artifacts)[0]["files"][0]["sha256"],
             "5994471abb01112afcc18159f6cc74b4f511b99806da59b3caf5a9c173cacfc5");

@@ -16,6 +16,12 @@ def cli(*words, **options):
     )
 
 
+def torchrun(ranks):
+    """The start of a command that keeps a job on loopback."""
+    agent = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    return [*agent, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
 def strict_json(text):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")

@@ -12,10 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from programs import PROGRAM, cli, gaps_of, shown
+from programs import PROGRAM, cli, gaps_of, shown, torchrun
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 PLAIN_LOOP = """
     import torch
     class Student(torch.nn.Module):
@@ -100,7 +98,7 @@ def test_the_ranks_of_torchrun_are_one_run_with_one_timing_record_each(tmp_path)
         torch.distributed.destroy_process_group()
     """
     variables = os.environ | {"STEPSCOPE_TIMING_LOG": "timing.jsonl"}
-    result = launch(tmp_path, *TORCHRUN, script(tmp_path, PLAIN_LOOP, source), env=variables)
+    result = launch(tmp_path, *torchrun(2), script(tmp_path, PLAIN_LOOP, source), env=variables)
     assert result.returncode == 0, result.stderr
     summary = shown(tmp_path / "out")
     assert [rank["tokens"]["real"] for rank in summary["ranks"]] == [30, 30]
@@ -113,27 +111,6 @@ def test_the_ranks_of_torchrun_are_one_run_with_one_timing_record_each(tmp_path)
     assert sorted(cli("export", tmp_path / "out", "--to", "timing").stdout.splitlines()) == sorted(
         lines
     )
-
-
-def test_ranks_agree_on_a_run_without_a_supervisor_and_across_a_restart(tmp_path):
-    source = """
-        import stepscope
-        with stepscope.start("out") as run:
-            run.watch(student, optimizer)
-            train()
-            open(f"trained{os.environ['RANK']}", "w").close()
-            while not (os.path.exists("trained0") and os.path.exists("trained1")):
-                time.sleep(0.01)
-            if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0" and os.environ["RANK"] == "1":
-                os.kill(os.getpid(), 9)
-    """
-    command = [*TORCHRUN, "--max-restarts=1", script(tmp_path, PLAIN_LOOP, source)]
-    subprocess.run(command, cwd=tmp_path, check=True, timeout=300)
-    summary = shown(tmp_path / "out")
-    assert [attempt["status"] for attempt in summary["attempts"]] == ["killed", "finished"]
-    assert summary["attempts"][0]["ended_in"]["rank"] == 1
-    assert (summary["steps"]["redone"], summary["tokens"]["real"]) == (3, 2 * 2 * 30)
-    assert len(runs_in(tmp_path)) == 1
 
 
 def test_a_death_by_signal_is_recorded_and_passed_on(tmp_path):

@@ -19,6 +19,10 @@ __all__ = ["LoaderIterator", "TorchDispatchMode", "tree_leaves"]
 # The method of a module that runs its hooks and its `forward`.
 MODULE_CALL = "_call_impl"
 
+FSDP_GROUP_MODULE = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
+FSDP_GATHERING_METHODS = ("unshard", "wait_for_unshard")
+FSDP_REDUCE = "foreach_reduce"  # Its second argument is the whole gradients.
+
 
 def compiled_module_type() -> type:
     """The class of what `torch.compile(model)` returns."""
@@ -93,6 +97,56 @@ def wrapped_module(module: torch.nn.Module) -> torch.nn.Module | None:
 
 def default_store() -> Any:
     return torch.distributed.distributed_c10d._get_default_store()
+
+
+def keys_below_backend_select() -> Any:
+    return torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+
+def destroy_library(library: Any) -> None:
+    library._destroy()
+
+
+def is_in_backward() -> bool:
+    """Whether autograd's engine is running this thread's code."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether it stands for a tensor and holds no data."""
+    return tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor)
+
+
+def group_size(boxed_group: Any) -> int:
+    return int(torch.distributed.ProcessGroup.unbox(boxed_group).size())
+
+
+def mesh_of(parameter: Any) -> Any:
+    """The device mesh of a DTensor, also of one that was made plain for DDP. Else None."""
+    spec = getattr(parameter, "_spec", None) or getattr(parameter, "_st_info", None)
+    return getattr(spec, "mesh", None)
+
+
+def is_fsdp(module: torch.nn.Module) -> bool:
+    """Of either version."""
+    return hasattr(module, "_get_fsdp_state") or hasattr(module, "_fsdp_wrapped_module")
+
+
+def fsdp_data_ranks(model: torch.nn.Module) -> Iterator[tuple[int, int]]:
+    """The id of each parameter that FSDP2 shards, and the number of its data-parallel ranks."""
+    modules: list[Any] = [m for m in model.modules() if hasattr(m, "_get_fsdp_state")]
+    for state in (module._get_fsdp_state() for module in modules):
+        for group in getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]:
+            for parameter in group.fsdp_params if group else ():
+                yield id(parameter.sharded_param), parameter.mesh_info.mesh.size()
+
+
+def hides_categories(model: torch.nn.Module) -> bool:
+    """Whether FSDP1 or DeepSpeed trains it. Both mark what they take over."""
+    marks = ("_fsdp_flattened", "_is_flat_param", "ds_id", "ds_grad_is_ready", "_hp_mapping")
+    return any(type(m).__name__ == "DeepSpeedEngine" for m in model.modules()) or any(
+        hasattr(parameter, mark) for parameter in model.parameters() for mark in marks
+    )
 
 
 def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:

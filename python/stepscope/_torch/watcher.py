@@ -17,6 +17,7 @@ from stepscope._torch.device import DeviceWatch
 from stepscope._torch.hooks import Hooks
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
+from stepscope._torch.parallelism import Parallelism
 from stepscope._torch.scans import Scans
 from stepscope._torch.tokens import Conventions
 
@@ -39,6 +40,7 @@ class Watcher:
         self._run = run
         self._device = DeviceWatch(run.recorder)
         self._memory = MemoryWatch(run.recorder, self._device)
+        self.parallelism = Parallelism(run.recorder, run.job, self._memory)
         self.counter = Counter(run.recorder, run.deferred, run.options)
         self._hooks: Hooks | None = None
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
@@ -75,7 +77,7 @@ class Watcher:
             self._watched[id(layer)] = _Watched(weakref.ref(layer, forget), names, conventions)
             self._hooks.wrap_calls_of(type(layer))
         self._optimizers.give(optimizer)
-        self._seed()
+        self._seed(is_training=False)
         self._needs_seed = True
         self.recorder.note_model_traits(*models.traits_of(layers[-1]))
 
@@ -96,10 +98,12 @@ class Watcher:
         return [layer for layer in layers if id(layer) not in wrapped]
 
     @guarded("memory")
-    def _seed(self) -> None:
+    def _seed(self, *, is_training: bool = True) -> None:
         self._needs_seed = False
         if not (watched := self._models()):
             return
+        if not self._closed:
+            self.parallelism.follow(watched, is_training=is_training)
         self._device.follow(watched)
         self._memory.seed([*watched, *self._unwatched], self._optimizers.all())
         self.counter.follow(watched)
@@ -115,6 +119,8 @@ class Watcher:
             return
         self._hooks.remove()
         self._device.close(finished=finished)
+        self._busy = self._closed = True  # A wrapper that someone kept now only passes calls on.
+        self.parallelism.close()
         self.counter.close()
         self._seed()
         self._scans.finish()
@@ -125,7 +131,6 @@ class Watcher:
                 "no call of the watched model was seen, as when it runs inside a compiled function "
                 "or through .forward(); its time is under other, unless run.phase marks it",
             )
-        self._busy = self._closed = True  # A wrapper that someone kept now only passes calls on.
 
     # Steps
 
@@ -152,6 +157,8 @@ class Watcher:
         self._backwards = 0
         if self._memory.is_untapped:
             self._memory.end_step()
+        if self.parallelism.collectives is not None:
+            self.parallelism.collectives.book.flush()
         if self._device.is_on:
             self._device.after_step()
         self._run.deferred.deliver_ready()

@@ -77,6 +77,8 @@ class Scanner(StepscopeCallback):
         if run.recorder.rank == 0:
             run.recorder.keep_marks_of(self.target_step)
             run.after_end.append(self._finish)
+            if run.watcher is not None:
+                run.watcher.parallelism.keep_sizes_of_collectives()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         super().on_step_end(args, state, control, **kwargs)

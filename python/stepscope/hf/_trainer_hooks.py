@@ -36,7 +36,7 @@ class _TrainerHooks:
     def __init__(self, trainer: Any, run: RecordingRun, watcher: Watcher) -> None:
         self.recorder = run.recorder
         self._run, self._watcher = run, watcher
-        self._live = _core.LiveFigures(run.recorder)
+        self._live = _core.LiveFigures(run.recorder, run.job.watch)
         self._skips_batches = trainer.state.global_step > 0 and not trainer.args.ignore_data_skip
 
     def as_forward(self, original: Any) -> Any:
@@ -88,7 +88,7 @@ class _TrainerHooks:
     def _add_figures(self, logs: dict[str, Any]) -> None:
         # In place: the last of these dicts is also the metrics that train() returns.
         if "loss" in logs or "train_runtime" in logs:
-            logs.update(self._live.read("train_runtime" in logs))
+            logs.update(self._live.read("train_runtime" in logs, self._run.job.ranks_per_batch))
 
     def ending_on_failure(self, original: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:

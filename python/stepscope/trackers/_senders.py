@@ -96,16 +96,16 @@ class _Thread:
         return self._delivered
 
 
-def _sends(strategy: str, rank: int) -> bool:
-    return {"main": rank == 0, "node": _core.local_rank() == 0, "all": True}[strategy]
+def _sends(strategy: str, rank: int, local_rank: int) -> bool:
+    return {"main": rank == 0, "node": local_rank == 0, "all": True}[strategy]
 
 
 class Senders:
-    def __init__(self, recorder: _core.Recorder, options: Options, timeout_s: float) -> None:
+    def __init__(self, recorder: _core.Recorder, options: Options, timeout_s: float, local_rank: int) -> None:
         self.recorder = recorder
         self._directory, self._rank = recorder.directory, recorder.rank
         self._senders: list[_Process | _Thread] = []
-        for spec in options.trackers if _sends(options.log_strategy, self._rank) else ():
+        for spec in options.trackers if _sends(options.log_strategy, self._rank, local_rank) else ():
             what = f"trackers.{spec['name']}"
             try:
                 require_package(spec["name"])

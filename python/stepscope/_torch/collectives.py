@@ -1,0 +1,147 @@
+"""Counts every collective, by putting a kernel in front of each of c10d's operators.
+
+Wrapping `torch.distributed`'s functions would miss DDP's and DTensor's, which are called from C++.
+"""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from stepscope import _core
+from stepscope._guard import guarded
+from stepscope._torch import compat
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+
+class _Operator(NamedTuple):
+    op: str
+    function: str  # Its name in torch.distributed.
+    payload: int | None  # The argument whose bytes count,
+    source: int = 0  # and the one that holds the input.
+    is_one_part: bool = False  # The payload is this rank's part of the whole.
+
+
+_OPERATORS = {
+    "allreduce_": _Operator("all_reduce", "all_reduce", 0),
+    "allreduce_coalesced_": _Operator("all_reduce", "all_reduce_coalesced", 0),
+    "allgather_": _Operator("all_gather", "all_gather", 0, 1),
+    "_allgather_base_": _Operator("all_gather", "all_gather_into_tensor", 0, 1),
+    "allgather_coalesced_": _Operator("all_gather", "all_gather_coalesced", 0, 1),
+    "allgather_into_tensor_coalesced_": _Operator("all_gather", "all_gather_into_tensor", 0, 1),
+    "reduce_scatter_": _Operator("reduce_scatter", "reduce_scatter", 1, 1),
+    "_reduce_scatter_base_": _Operator("reduce_scatter", "reduce_scatter_tensor", 1, 1),
+    "reduce_scatter_tensor_coalesced_": _Operator("reduce_scatter", "reduce_scatter_tensor", 1, 1),
+    "alltoall_": _Operator("all_to_all", "all_to_all", 1, 1),
+    "alltoall_base_": _Operator("all_to_all", "all_to_all_single", 1, 1),
+    "broadcast_": _Operator("broadcast", "broadcast", 0),
+    "reduce_": _Operator("reduce", "reduce", 0),
+    "gather_": _Operator("gather", "gather", 1, 1, is_one_part=True),
+    "scatter_": _Operator("scatter", "scatter", 0, is_one_part=True),
+    "send": _Operator("send", "send", 0),
+    "recv_": _Operator("recv", "recv", 0),
+    "recv_any_source_": _Operator("recv", "recv", 0),
+    "barrier": _Operator("barrier", "barrier", None),
+    "monitored_barrier_": _Operator("barrier", "monitored_barrier", None),
+}
+_GROUP_ARGUMENT = 2  # Of gather and scatter.
+
+
+def _tensors_in(argument: Any) -> list[torch.Tensor]:
+    if isinstance(argument, torch.Tensor):
+        return [argument] if argument.layout is torch.strided else [*compat.dense_parts(argument)]
+    return [tensor for item in argument for tensor in _tensors_in(item)]
+
+
+class _Kernels:
+    """The dispatcher takes one kernel for each operator, so a process has one set."""
+
+    def __init__(self) -> None:
+        self.listener: CollectiveWatch | None = None
+        self.must_stay = False
+        self._library: Any = None
+
+    def install(self) -> None:
+        if self._library is None:
+            self._library = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
+            for name, known in _OPERATORS.items():
+                if hasattr(torch.ops.c10d, name):
+                    kernel = self._kernel(getattr(torch.ops.c10d, name).default, known)
+                    self._library.impl(name, kernel, "BackendSelect", with_keyset=True)
+
+    def _kernel(self, overload: Any, known: _Operator) -> Callable[..., Any]:
+        below = compat.keys_below_backend_select()
+
+        def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            if (listener := self.listener) is not None:
+                listener.saw(known, args)
+            return overload.redispatch(keys & below, *args, **kwargs)
+
+        compat.never_compile(kernel.__code__, callees_too=True)
+        return kernel
+
+    def remove(self) -> None:
+        self.listener = None
+        if self._library is not None and not self.must_stay:
+            compat.destroy_library(self._library)
+            self._library = None
+
+
+_kernels = _Kernels()
+
+
+class CollectiveWatch:
+    def __init__(
+        self, recorder: _core.Recorder, name_bucket: Callable[[torch.Tensor], None]
+    ) -> None:
+        self.recorder = recorder
+        self.book = _core.Collectives(recorder)
+        self._name_bucket = name_bucket
+        self._kinds: dict[tuple[str, torch.dtype | None], int | None] = {}
+        self._thread_id = threading.get_ident()
+        if _kernels.listener is not None and _kernels.listener.recorder.active:
+            recorder.gap("collectives", "another open run in this process is counting them")
+        else:
+            _kernels.install()
+            _kernels.listener = self
+
+    @guarded("collectives")
+    def saw(self, known: _Operator, args: Sequence[Any]) -> None:
+        if threading.get_ident() != self._thread_id and not compat.is_in_backward():
+            # Such as a background save. It may be inside a kernel when the run closes, and taking
+            # that away would crash it.
+            _kernels.must_stay = True
+            return
+        payload = [] if known.payload is None else _tensors_in(args[known.payload])
+        if payload and compat.is_traced(payload[0]):
+            return
+        size = sum(tensor.nbytes for tensor in payload)
+        if known.is_one_part:
+            size *= compat.group_size(args[_GROUP_ARGUMENT])
+        source = _tensors_in(args[known.source]) if payload else ()
+        kind = self._kind(known, payload[-1].dtype if payload else None)
+        if kind is None:
+            return
+        phase = self.book.add_call(kind, size, sum(tensor.numel() for tensor in source))
+        # DDP shows its buckets to no one else. Tensor parallelism reduces activations, never flat.
+        may_be_bucket = phase == self.book.BACKWARD and known.op == "all_reduce" and payload
+        if may_be_bucket and payload[0].dim() == 1 and payload[0].is_floating_point():
+            self._name_bucket(payload[0])
+
+    def _kind(self, known: _Operator, dtype: torch.dtype | None) -> int | None:
+        key = known.function, dtype
+        if key not in self._kinds:
+            name = "" if dtype is None else str(dtype).removeprefix("torch.")
+            self._kinds[key] = self.book.add_kind(known.op, known.function, name)
+            if known.op in ("send", "recv"):
+                self.recorder.gap("time.communication_s", "send and recv are counted, not timed")
+        return self._kinds[key]
+
+    def close(self) -> None:
+        if _kernels.listener is self:
+            _kernels.remove()
+        self.book.close()

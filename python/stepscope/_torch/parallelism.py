@@ -1,0 +1,136 @@
+"""Follows how a model is spread over ranks: who shares a batch, and what FSDP gathers."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.compiler import is_compiling
+
+from stepscope._core import Recorder
+from stepscope._guard import guarded
+from stepscope._patches import Patches
+from stepscope._torch import compat
+from stepscope._torch.agreement import group_placement
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from stepscope._job import Job
+    from stepscope._torch.collectives import CollectiveWatch
+    from stepscope._torch.memory import MemoryWatch
+
+Category = Recorder.Category
+
+# How long a rank waits, before its first step, to hear which run rank 0 records.
+_MEETING_PATIENCE_S = 10
+# Along mesh dimensions with these in their names, ranks hold different data.
+_DATA_DIMENSIONS = ("dp", "data", "replica", "shard", "cp", "context", "ep", "expert")
+
+
+def _ranks_sharing_batch(parameter: Any, data_ranks: int | None) -> int:
+    """`data_ranks` is how many of the ranks of its mesh are FSDP's, if it is FSDP's."""
+    if (mesh := compat.mesh_of(parameter)) is None:
+        return 1
+    names = [name.lower() for name in mesh.mesh_dim_names or [""] * mesh.ndim]
+    sharing = math.prod(
+        size
+        for name, size in zip(names, mesh.shape, strict=True)
+        if not any(part in name for part in _DATA_DIMENSIONS)
+    )
+    return int(sharing if data_ranks is None else min(sharing, mesh.size() // data_ranks))
+
+
+def ranks_per_batch(models: Iterable[torch.nn.Module]) -> int:
+    """The degree of tensor parallelism."""
+    degrees = [1]
+    for model in models:
+        data_ranks = dict(compat.fsdp_data_ranks(model))
+        degrees += (_ranks_sharing_batch(p, data_ranks.get(id(p))) for p in model.parameters())
+        # transformers shards plain tensors.
+        sizes = (getattr(m, "tp_size", 1) for m in model.modules() if hasattr(m, "config"))
+        degrees += (size for size in sizes if isinstance(size, int))
+    return max(degrees)
+
+
+class Parallelism:
+    def __init__(self, recorder: Recorder, job: Job, memory: MemoryWatch) -> None:
+        self.recorder = recorder
+        self.collectives: CollectiveWatch | None = None
+        self._job, self._memory = job, memory
+        self._patches = Patches()
+        self._noted: tuple[int, bool, bool] | None = None
+        self._keeps_sizes = False
+        self._first_step = recorder.last_step
+
+    @guarded("ranks")
+    def follow(self, models: list[torch.nn.Module], *, is_training: bool) -> None:
+        """Called at each walk of the models. The first two come before any step is complete."""
+        if self._noted is not None and self.recorder.last_step > self._first_step:
+            return
+        if self.recorder.last_step == self._first_step:
+            self._job.meet_late(self.recorder, _MEETING_PATIENCE_S if is_training else 0)
+        is_sharded = any(compat.is_fsdp(module) for model in models for module in model.modules())
+        hides = any(map(compat.hides_categories, models))
+        if not (is_sharded or hides or group_placement()):
+            return
+        self._job.ranks_per_batch = ranks_per_batch(models)
+        if self._noted != (traits := (self._job.ranks_per_batch, is_sharded, hides)):
+            self._noted = traits
+            self.recorder.note_parallelism(*traits)
+        if (fsdp := sys.modules.get(compat.FSDP_GROUP_MODULE)) is not None and is_sharded:
+            self._wrap_fsdp(fsdp)
+        if self.collectives is None and group_placement():
+            self._count_collectives(all(p.is_cpu for m in models for p in m.parameters()))
+
+    def _count_collectives(self, on_cpu: bool) -> None:
+        from stepscope._torch.collectives import CollectiveWatch
+
+        self.collectives = CollectiveWatch(self.recorder, lambda bucket: self._name([bucket]))
+        if on_cpu:
+            self.collectives.book.time_gloo()
+        if self._keeps_sizes:
+            self.collectives.book.keep_sizes()
+
+    def keep_sizes_of_collectives(self) -> None:
+        self._keeps_sizes = True
+        if self.collectives is not None:
+            self.collectives.book.keep_sizes()
+
+    @guarded("memory")
+    def _name(self, gradients: Iterable[torch.Tensor]) -> None:
+        from stepscope._torch.memory import host_storages  # TEMP
+        for s in host_storages(gradients): self.recorder.seed(s.data_ptr(), s.nbytes(), Category.gradients)  # TEMP
+
+    def _wrap_fsdp(self, fsdp: Any) -> None:
+        """Gathered parameters and whole gradients come and go within a pass, so no walk sees them."""
+        for method in compat.FSDP_GATHERING_METHODS:
+            self._patches.wrap(fsdp.FSDPParamGroup, method, self._making(Category.parameters))
+        self._patches.wrap(fsdp, compat.FSDP_REDUCE, self._making(Category.gradients))
+
+    def _making(self, category: Category) -> Callable[[Any], Any]:
+        """Wraps a function so that all it allocates has this category."""
+
+        def make_wrapper(original: Any) -> Any:
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                if is_compiling():
+                    return original(*args, **kwargs)
+                if category is Category.gradients and len(args) > 1:
+                    self._name(args[1])
+                self.recorder.force_category(category)
+                try:
+                    return original(*args, **kwargs)
+                finally:
+                    self.recorder.force_category(None)
+
+            compat.never_compile(wrapper.__code__, callees_too=False)
+            return wrapper
+
+        return make_wrapper
+
+    def close(self) -> None:
+        self._patches.remove()
+        if self.collectives is not None:
+            self.collectives.close()

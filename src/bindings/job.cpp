@@ -1,0 +1,82 @@
+// What a job with several ranks needs: agreeing on a run, and collectives.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings/bindings.hpp"
+#include "record/collective_book.hpp"
+#include "record/gloo_tap.hpp"
+#include "record/job_watch.hpp"
+
+namespace stepscope::bindings {
+namespace {
+
+using record::CollectiveBook;
+using record::JobWatch;
+using record::Recorder;
+
+/// A book, with the tap that feeds it.
+class Collectives : public CollectiveBook {
+ public:
+  explicit Collectives(Recorder& recorder)
+      : CollectiveBook(recorder, record::this_threads_compute_clock()) {}
+
+  void time_gloo() { tap_ = record::GlooTap::attach(*this); }
+  void close() {
+    tap_.reset();
+    flush();
+  }
+
+ private:
+  std::unique_ptr<record::GlooTap> tap_;
+};
+
+/// The id of the run that a resume would continue here, and the number of its last attempt.
+std::optional<std::pair<std::string, int>> resumed_run(const std::filesystem::path& directory,
+                                                       std::int64_t step) {
+  const auto run = record::run_to_resume(directory, step);
+  const std::vector<store::LogFile> logs =
+      run ? store::list_logs(*run) : std::vector<store::LogFile>();
+  if (!run || logs.empty()) return std::nullopt;
+  return std::pair(std::filesystem::canonical(*run).filename().string(), logs.back().attempt);
+}
+
+void note_parallelism(Recorder& self, std::int64_t ranks_per_batch, bool is_sharded,
+                      bool hides_categories) {
+  store::Traits traits;
+  traits.figures.add(store::Trait::ranks_per_batch, ranks_per_batch);
+  traits.figures.add(store::Trait::is_sharded, is_sharded ? 1 : 0);
+  traits.figures.add(store::Trait::hides_categories, hides_categories ? 1 : 0);
+  self.journal().write(traits);
+}
+
+void force_category(Recorder& self, std::optional<Category> category) {
+  self.memory_events().push({memory::EventKind::force, category ? 1U : 0U,
+                             store::index_of(category.value_or(Category::other))});
+}
+
+}  // namespace
+
+void bind_job(nb::module_& module, RecorderClass& recorder) {
+  module.def("resumed_run", resumed_run);
+  recorder.def("note_parallelism", while_active(note_parallelism))
+      .def("force_category", while_active(force_category), nb::arg().none())
+      .def("move_into", while_active(+[](Recorder& self, const std::string& run_id) {
+             return store::move_attempt(self.log_file(), run_id);
+           }));
+  nb::class_<Collectives> collectives(module, "Collectives");
+  collectives.def(nb::init<Recorder&>(), nb::keep_alive<1, 2>())
+      .def("time_gloo", &Collectives::time_gloo)
+      .def("add_kind", &Collectives::add_kind)
+      .def("keep_sizes", &Collectives::keep_sizes)
+      .def("add_call", &Collectives::add_call)
+      .def("flush", &Collectives::flush)
+      .def("close", &Collectives::close);
+  collectives.attr("BACKWARD") = store::id_of(Phase::backward);
+  nb::class_<JobWatch>(module, "JobWatch")
+      .def(nb::init<Recorder&>(), nb::keep_alive<1, 2>())
+      .def("finish", &JobWatch::finish, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace stepscope::bindings

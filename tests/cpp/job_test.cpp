@@ -1,0 +1,178 @@
+#include <deque>
+
+#include "analyze/throughput.hpp"
+#include "export/summary_text.hpp"
+#include "record/collective_book.hpp"
+#include "record/job_reader.hpp"
+#include "store/blocks.hpp"
+#include "store/process_log.hpp"
+#include "support.hpp"
+
+namespace stepscope::test {
+namespace {
+
+/// Ranks that take their steps together, in this process and on one injected clock.
+class Job : public InDirectory {
+ protected:
+  void start(int count, int world_size, std::int64_t ranks_per_batch = 1) {
+    for (int rank = 0; rank < count; ++rank) {
+      record::Recorder& recorder = ranks.emplace_back(
+          directory, record::AttemptOptions{.run_id = "job", .placement = {{rank, rank, world_size}}});
+      store::Traits traits;
+      traits.figures.add(store::Trait::ranks_per_batch, ranks_per_batch);
+      recorder.journal().write(traits);
+    }
+  }
+
+  /// A step of a second, on as many ranks as there are counts.
+  void step(const std::vector<std::int64_t>& tokens) {
+    for (std::size_t i = 0; i < tokens.size(); ++i) {
+      ranks[i].steps().begin_step();
+      ranks[i].steps().count_tokens({.real = tokens[i]});
+    }
+    pass(1);
+    for (std::size_t i = 0; i < tokens.size(); ++i) ranks[i].steps().end_step();
+  }
+
+  std::deque<record::Recorder> ranks;
+};
+
+TEST_F(Job, TokensAreGivenInAllPerDeviceAndByRank) {
+  start(2, 2);
+  step({100, 300});
+  ranks.clear();
+  const analyze::Summary job = summary();
+  EXPECT_EQ(job.throughput.tokens_per_second(), 400);
+  EXPECT_EQ(job.throughput.tokens_per_second_per_device(), 200);
+  EXPECT_EQ(job.ranks[0].throughput.tokens_per_second(), 100);
+  EXPECT_EQ(job.ranks[1].throughput.tokens_per_second(), 300);
+}
+
+TEST_F(Job, RanksThatShareABatchCountItOnce) {
+  start(4, 4, /*ranks_per_batch=*/2);
+  step({100, 100, 100, 100});
+  ranks.clear();
+  const analyze::Summary job = summary();
+  EXPECT_EQ(job.throughput.tokens_per_second(), 200);
+  EXPECT_EQ(job.throughput.tokens_per_second_per_device(), 50);
+  EXPECT_EQ(job.ranks[3].throughput.tokens_per_second_per_device(), 50);
+  EXPECT_EQ(job.timeline[0].real_tokens, 200);
+}
+
+TEST_F(Job, MissingLateAndDeadRanksAreShownAsSuch) {
+  start(3, 6);
+  step({1, 1, 1});
+  ranks[2].close(Status::failed, "ValueError");
+  for (int i = 0; i < 9; ++i) step({1});
+  const analyze::Summary job = summary();
+  EXPECT_EQ(job.missing_ranks, (std::vector{3, 4, 5}));
+  const std::string text = present::summary_text(job, /*color=*/false);
+  for (const char* part : {"  9 steps behind", "failed, 9 steps behind", "ranks 3-5 are missing"}) {
+    EXPECT_NE(text.find(part), std::string::npos) << text;
+  }
+}
+
+TEST_F(Job, OnlyWhatComputeDoesNotHideIsExposed) {
+  start(1, 1);
+  record::Recorder& recorder = ranks[0];
+  // The training thread computes for the first 100 ms, and then waits.
+  record::CollectiveBook book(
+      recorder, [] { return std::min<std::int64_t>(record::injected_time_ns, 100'000'000); });
+  const std::uint32_t kind = book.add_kind("all_reduce", "all_reduce", "float32").value_or(9);
+  recorder.steps().backward_begin();
+  pass(0.06);
+  for (int overlapping = 0; overlapping < 2; ++overlapping) {
+    book.add_call(kind, 1000, 250);
+    book.work_began();
+    pass(0.01);
+  }
+  book.work_ended();
+  pass(0.05);
+  book.work_ended();
+  recorder.steps().end_step();
+  book.flush();
+  recorder.close(Status::finished, {});
+
+  const analyze::Summary job = summary();
+  EXPECT_NEAR(job.throughput.time.communication_s.value_or(0), 0.07, 1e-9);
+  EXPECT_NEAR(job.throughput.time.exposed_communication_s.value_or(0), 0.03, 1e-9);
+  ASSERT_EQ(job.collectives.size(), 1);
+  EXPECT_EQ(job.collectives[0].calls, 2);
+  EXPECT_EQ(job.collectives[0].bytes, 2000);
+}
+
+/// Logs written by hand, as another host's would arrive.
+class WrittenJob : public InDirectory {
+ protected:
+  store::LogFile begin(int rank, std::int64_t wall_ns = 0) {
+    const store::LogFile log{1, rank, store::log_path(directory / "job", 1, rank)};
+    write_file(log.path, store::preamble());
+    add(rank, store::to_note(store::ProcessNote{
+                  .rank = rank, .world_size = 3, .host = "n" + std::to_string(rank), .wall_ns = wall_ns}));
+    return log;
+  }
+
+  template <class Record>
+  void add(int rank, const Record& record) {
+    std::string records;
+    std::string block;
+    store::append_record(records, record);
+    store::append_block(block, store::kOutsideStream, records);
+    std::ofstream(store::log_path(directory / "job", 1, rank), std::ios::app) << block;
+  }
+
+  /// Each takes a second, with 100 tokens on rank 0, 200 on rank 1, and so on.
+  void add_steps(int rank, std::int64_t first, std::int64_t last) {
+    for (std::int64_t number = first; number <= last; ++number) {
+      store::Step step{.number = number, .begin_ns = (number - 1) * kSecond, .end_ns = number * kSecond};
+      step.figures.add(store::StepField::forward_ns, kSecond);
+      step.figures.add(store::StepField::real_tokens, std::int64_t{100} * (rank + 1));
+      add(rank, step);
+    }
+  }
+
+  static constexpr std::int64_t kSecond = 1'000'000'000;
+};
+
+TEST_F(WrittenJob, TheLiveReaderWaitsForSlowLogsButNotForEver) {
+  record::JobReader reader(begin(0), 3);
+  const auto read = [&reader](std::int64_t now_s, bool is_last = false) {
+    const auto window = reader.read(now_s * kSecond, is_last).value_or(store::JobWindow{.ranks = 1});
+    return std::tuple(window.last_step, window.ranks,
+                      analyze::throughput_of(window).tokens_per_second().value_or(0));
+  };
+  const std::tuple nothing(0, 1, 0.0);
+  begin(1);
+  add_steps(0, 1, 5);
+  EXPECT_EQ(read(0), nothing);
+  add_steps(1, 1, 3);
+  EXPECT_EQ(read(1), std::tuple(2, 2, 300.0));
+  EXPECT_EQ(read(2), nothing);
+  EXPECT_EQ(read(8), std::tuple(4, 1, 100.0));
+  add_steps(0, 6, 6);
+  EXPECT_EQ(read(9), std::tuple(5, 1, 100.0));
+
+  begin(2);
+  add_steps(0, 7, 8);
+  add_steps(1, 4, 8);
+  add_steps(2, 1, 8);
+  EXPECT_EQ(read(10), std::tuple(7, 3, 600.0));
+  EXPECT_EQ(read(11, /*is_last=*/true), std::tuple(8, 3, 600.0));
+}
+
+TEST_F(WrittenJob, AClockThatIsAnHourOffChangesNoDurationAndMakesNoHang) {
+  const std::int64_t now_ns = record::wall_ns();
+  for (int rank = 0; rank < 3; ++rank) {
+    begin(rank, now_ns - 10 * kSecond - (rank == 1 ? 3600 * kSecond : 0));
+    add_steps(rank, 1, 10);
+    add(rank, store::Position{10, store::id_of(Phase::other), 10 * kSecond});
+  }
+  const analyze::Summary job = summary();
+  EXPECT_EQ(job.status, Status::running);
+  EXPECT_EQ(job.throughput.time.wall_s, 10);
+  EXPECT_EQ(job.ranks[1].state.last_seen_wall_s, job.ranks[0].state.last_seen_wall_s);
+  EXPECT_TRUE(job.findings.empty());
+}
+
+}  // namespace
+}  // namespace stepscope::test

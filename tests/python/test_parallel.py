@@ -1,0 +1,175 @@
+"""Figures under DDP, FSDP and tensor parallelism, from real torchrun jobs on gloo."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import ranks
+from programs import cli, gaps_of, shown, torchrun
+from ranks import BLOCK_WEIGHTS, BLOCKS, OUTER_WEIGHTS, STEPS, WEIGHTS, WIDTH
+
+
+class Launch:
+    def __init__(self, directory, size, scenarios):
+        self.directory, self.size = directory, size
+        command = [*torchrun(size), ranks.__file__, directory, *scenarios.split()]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=600)
+        assert result.returncode == 0, result.stderr
+
+    def summary(self, scenario):
+        return shown(self.directory / scenario)
+
+    def results(self, scenario):
+        paths = (Path(self.directory, f"{scenario}-{rank}.json") for rank in range(self.size))
+        return [json.loads(path.read_text()) for path in paths]
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    scenarios = "ddp bucket_views fsdp2 fsdp1 one_weight every_operation "
+    scenarios += "slow_backward taking_turns chatty trainer"
+    return Launch(tmp_path_factory.mktemp("pair"), 2, scenarios)
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    return Launch(tmp_path_factory.mktemp("four"), 4, "two_by_two")
+
+
+def traffic(summary):
+    return {(c["op"], c["dtype"]): (c["calls"], c["bytes"]) for c in summary["collectives"]}
+
+
+def check_against_torch(launch, scenario):
+    summary = launch.summary(scenario)
+    for rank, result in zip(summary["ranks"], launch.results(scenario), strict=True):
+        assert result["same_weights"]
+        assert rank["memory"]["peak_bytes"] == pytest.approx(result["profiler_peak"], rel=0.005)
+    assert (summary["steps"]["count"], summary["model"]["parameters"]) == (STEPS, WEIGHTS)
+    return summary
+
+
+def test_ddp(pair):
+    summary = check_against_torch(pair, "ddp")
+    assert [rank["tokens"]["real"] for rank in summary["ranks"]] == [100 * STEPS, 300 * STEPS]
+    tokens = summary["tokens"]
+    assert tokens["real"] == 400 * STEPS
+    assert tokens["per_second_per_device"] == pytest.approx(tokens["per_second"] / 2)
+    assert traffic(summary)["all_reduce", "float32"][1] == STEPS * 4 * WEIGHTS
+    memory = summary["memory"]["max_bytes"]
+    assert (memory["parameters"], memory["gradients"]) == (4 * WEIGHTS, 2 * 4 * WEIGHTS)
+    time = summary["time"]
+    assert 0 < time["exposed_communication_s"] <= time["communication_s"] < time["wall_s"]
+    assert "not hidden by compute" in cli("show", pair.directory / "ddp").stdout
+
+
+def test_gradients_that_are_views_of_buckets_count_once(pair):
+    summary = check_against_torch(pair, "bucket_views")
+    assert summary["memory"]["at_peak_bytes"]["gradients"] == 4 * WEIGHTS
+
+
+def test_fsdp2(pair):
+    summary = check_against_torch(pair, "fsdp2")
+    # A block is gathered for each pass. The root stays gathered between them.
+    gathered = OUTER_WEIGHTS + 2 * BLOCKS * BLOCK_WEIGHTS
+    assert traffic(summary) == {
+        ("all_gather", "float32"): (STEPS * (1 + 2 * BLOCKS), STEPS * 4 * gathered),
+        ("reduce_scatter", "float32"): (STEPS * (1 + BLOCKS), STEPS * 4 * WEIGHTS),
+    }
+    assert summary["tokens"]["real"] == 200 * STEPS
+    for rank in summary["ranks"]:
+        most = rank["memory"]["max_bytes"]
+        assert most["optimizer"] == 2 * 4 * WEIGHTS // 2 + 4 * (2 + 2 * BLOCKS)
+        assert most["parameters"] >= 4 * (WEIGHTS // 2 + OUTER_WEIGHTS + BLOCK_WEIGHTS)
+        assert most["gradients"] >= 4 * 2 * BLOCK_WEIGHTS
+        # The same batch without sharding makes the same activations: no parameter is among them.
+        unsharded = pair.summary("bucket_views")["memory"]["max_bytes"]["activations"]
+        assert most["activations"] == pytest.approx(unsharded, rel=0.01)
+
+
+def test_a_weight_sharded_over_two_ranks(pair):
+    summary = pair.summary("one_weight")
+    assert summary["model"]["parameters"] == 1_000_000
+    assert [rank["memory"]["after_init_bytes"] for rank in summary["ranks"]] == [2_000_000] * 2
+
+
+def test_fsdp1_is_unharmed_and_its_categories_are_unknown(pair):
+    summary = check_against_torch(pair, "fsdp1")
+    assert summary["memory"]["at_peak_bytes"] is summary["memory"]["max_bytes"] is None
+    assert "FSDP1" in gaps_of(summary)["memory.at_peak_bytes"]
+    assert traffic(summary)["reduce_scatter", "float32"] == (STEPS, STEPS * 4 * WEIGHTS)
+    assert "activations" not in cli("show", pair.directory / "fsdp1").stdout
+
+
+def test_two_by_two_data_and_tensor_parallel(four):
+    summary = check_against_torch(four, "two_by_two")
+    tokens = summary["tokens"]
+    assert (tokens["real"], summary["samples"]["count"]) == (200 * STEPS, 8 * STEPS)
+    assert tokens["per_second_per_device"] == pytest.approx(tokens["per_second"] / 4)
+    assert [rank["tokens"]["real"] for rank in summary["ranks"]] == [100 * STEPS] * 4
+    # Each block reduces its output in forward, and its input's gradient in backward.
+    calls = STEPS * 2 * BLOCKS
+    assert traffic(summary)["all_reduce", "float32"] == (calls, calls * 4 * 100 * WIDTH)
+    local = OUTER_WEIGHTS + BLOCKS * BLOCK_WEIGHTS // 2
+    assert traffic(summary)["reduce_scatter", "float32"][1] == STEPS * 4 * local
+
+
+def test_each_operation_counts_its_whole_payload_and_only_in_steps(pair):
+    summary = pair.summary("every_operation")
+    assert traffic(summary["ranks"][0]) == {
+        ("all_reduce", "float64"): (1, 64),
+        ("all_gather", "float32"): (1, 64),
+        ("reduce_scatter", "float32"): (1, 64),
+        ("all_to_all", "float32"): (1, 32),
+        ("broadcast", "int64"): (1, 64),
+        ("reduce", "float32"): (1, 32),
+        ("gather", "float32"): (1, 64),
+        ("scatter", "float32"): (1, 64),
+        ("send", "float32"): (1, 32),
+        ("barrier", None): (1, 0),
+    }
+    assert traffic(summary)["recv", "float32"] == (0.5, 16)
+    assert pair.results("every_operation") == [{"kernels_left": False}] * 2
+
+
+def test_a_rank_that_is_slow_in_backward_is_told_from_those_that_wait_there(pair):
+    finding = pair.summary("slow_backward")["findings"][0]
+    assert (finding["kind"], finding["rank"]) == ("straggler", 1)
+    assert "a step in backward" in finding["message"]
+    assert "waiting for it in backward" in finding["message"]
+
+
+def test_ranks_that_take_turns_to_be_slow(pair):
+    finding = pair.summary("taking_turns")["findings"][0]
+    assert (finding["kind"], finding["rank"]) == ("straggler", None)
+
+
+def test_a_job_that_mostly_moves_data_is_communication_bound(pair):
+    finding = pair.summary("chatty")["findings"][0]
+    assert finding["kind"] == "communication_bound"
+    assert "all_reduce, with 45.8 MiB a step" in finding["message"]
+
+
+def test_rank_0_logs_and_forwards_the_figures_of_all_ranks(pair):
+    summary = pair.summary("trainer")
+    assert [rank["tokens"]["real"] for rank in summary["ranks"]] == [8 * 32, 8 * 96]
+    *during, last = pair.results("trainer")[0]["logs"]
+    assert last["stepscope/ranks_seen"] == 2
+    rate = summary["tokens"]["per_second"]
+    assert last["stepscope/tokens_per_second"] == pytest.approx(rate, rel=0.1)
+    assert last["stepscope/peak_memory_bytes"] == summary["ranks"][1]["memory"]["peak_bytes"]
+    assert during[-1]["stepscope/ranks_seen"] == 2
+
+    (sent,) = (pair.directory / "trainer").rglob("*.jsonl")
+    rows = [json.loads(line).get("metrics", {}) for line in sent.read_text().splitlines()]
+    windows = [row for row in rows if "stepscope/tokens/per_second" in row]
+    assert {row["stepscope/ranks_seen"] for row in windows} == {2}
+    assert sum("stepscope/communication/exposed_s" in row for row in rows) == 8
+
+
+def test_the_scanner_gets_ddps_traffic(pair):
+    result = pair.results("trainer")[0]
+    sizes = result["net_data"]["summary"]["all_reduce"]["torch.float32"]
+    assert sizes[str(result["weights"])] == 1
