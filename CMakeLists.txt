@@ -3,6 +3,9 @@ project(stepscope VERSION 0.1.0 LANGUAGES CXX)
 
 option(STEPSCOPE_BUILD_TESTS "Build the C++ tests and examples (needs GoogleTest)" OFF)
 option(STEPSCOPE_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+option(STEPSCOPE_UNITY_BUILD "Compile a folder at a time; OFF is quicker after a small edit" ON)
+option(STEPSCOPE_BUILD_FUZZER "Build the reader's libFuzzer target (needs Clang)" OFF)
+set(STEPSCOPE_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEVEL)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -15,6 +18,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/sanitizers.cmake)
+include(cmake/unity.cmake)
 
 # What the project's own sources are compiled with. None of it reaches users of the library.
 add_library(stepscope_private INTERFACE)
@@ -37,11 +42,13 @@ target_include_directories(stepscope PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(stepscope
   PRIVATE $<BUILD_LOCAL_INTERFACE:stepscope_private> Threads::Threads ${CMAKE_DL_LIBS})
+stepscope_compile_by_folder(stepscope)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(stepscope_cli ${cli_sources})
 set_target_properties(stepscope_cli PROPERTIES OUTPUT_NAME stepscope)
 target_link_libraries(stepscope_cli PRIVATE stepscope stepscope_private)
+stepscope_compile_by_folder(stepscope_cli)
 
 # The program carries the start-up hook of `stepscope run`, so it need not find the Python package.
 set(sitecustomize_path "${PROJECT_SOURCE_DIR}/python/stepscope/_auto/sitecustomize.py")
@@ -58,4 +65,8 @@ endif()
 if(STEPSCOPE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
+  stepscope_compile_by_folder(stepscope_tests)
+endif()
+if(STEPSCOPE_BUILD_TESTS OR STEPSCOPE_BUILD_FUZZER)
+  add_subdirectory(tests/fuzz)
 endif()

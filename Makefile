@@ -3,14 +3,22 @@ PYTHON ?= python3
 VENV ?= .venv
 BUILD := build/dev
 PINNED := build/pinned
+# UNITY=OFF compiles each file by itself: slower from scratch, and quicker after a small edit.
+UNITY ?= ON
 JOBS ?= $(shell nproc)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 # One build directory serves the extension module, the program and the C++ tests.
 INSTALL = pip install --quiet --no-build-isolation --no-deps --editable . -Cbuild-dir=$(BUILD)
 SOURCES = $(shell git ls-files --cached --others --exclude-standard '*.cpp' '*.hpp')
+# The builds without Python take their libraries from the same packages.
+SITE = $(shell $(VENV)/bin/python -c "import sysconfig; print(sysconfig.get_path('purelib'))")
+CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
+  "-DCMAKE_PREFIX_PATH=$(SITE)/cmeel.prefix;$(SITE)/nlohmann_json"
+FUZZ_SECONDS ?= 600
 
-.PHONY: demo test test-integrations test-pinned lint format bench develop promtool clean
+.PHONY: demo test test-integrations test-pinned test-reliability sanitize fuzz lint format bench \
+  develop googletest promtool clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -36,6 +44,29 @@ test-pinned: $(PINNED)/.has-packages
 	$(PINNED)/bin/pytest --quiet tests/pinned/test_fms.py tests/integrations/test_trl.py \
 	  $(addprefix tests/python/test_,compat.py lifecycle.py memory.py scanner.py time.py tokens.py)
 
+test-reliability: develop
+	pytest --quiet --capture=no tests/reliability $(ARGS)
+
+# The C++ tests under ASan with UBSan, and under TSan. Optimising would cost more than it saves.
+sanitize: sanitize-address sanitize-thread
+sanitize-address: SANITIZERS = address,undefined,float-cast-overflow
+sanitize-thread: SANITIZERS = thread
+sanitize-%: $(VENV)/.has-test googletest
+	$(CONFIGURE) -B build/$* -DSTEPSCOPE_BUILD_TESTS=ON -DSTEPSCOPE_SANITIZERS=$(SANITIZERS)
+	cmake --build build/$* --parallel $(JOBS) --target stepscope_tests -- --quiet
+	scripts/without-aslr ctest --test-dir build/$* --output-on-failure --parallel $(JOBS)
+
+# A finding is saved in build/fuzz. Once it is mended, move it to tests/fuzz/findings.
+fuzz: develop
+	python tests/fuzz/seeds.py build/fuzz/corpus $(RUNS)
+	compiler=$$(scripts/get-clang $(abspath build/clang)) && \
+	  $(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$$compiler -DCMAKE_CXX_FLAGS=-O1 \
+	  -DSTEPSCOPE_BUILD_FUZZER=ON -DSTEPSCOPE_SANITIZERS=address,undefined
+	cmake --build build/fuzz --parallel $(JOBS) --target stepscope_fuzzer
+	scripts/without-aslr build/fuzz/tests/fuzz/stepscope_fuzzer -max_total_time=$(FUZZ_SECONDS) \
+	  -timeout=10 -malloc_limit_mb=256 -dict=tests/fuzz/words.dict -artifact_prefix=build/fuzz/ \
+	  build/fuzz/corpus tests/fuzz/findings
+
 test-trackers: promtool
 promtool:
 	scripts/get-promtool build/promtool
@@ -57,9 +88,12 @@ bench: $(VENV)/.has-demo
 	python benchmarks/log_speed.py
 	python benchmarks/trainer_overhead.py
 
-develop: $(VENV)/.has-test
+googletest:
 	scripts/get-googletest build/googletest
-	$(INSTALL) -Ccmake.define.STEPSCOPE_BUILD_TESTS=ON -Ccmake.define.STEPSCOPE_WARNINGS_AS_ERRORS=ON
+
+develop: $(VENV)/.has-test googletest
+	$(INSTALL) -Ccmake.define.STEPSCOPE_BUILD_TESTS=ON -Ccmake.define.STEPSCOPE_WARNINGS_AS_ERRORS=ON \
+	  -Ccmake.define.STEPSCOPE_UNITY_BUILD=$(UNITY)
 
 clean:
 	rm -rf build $(VENV)

@@ -1,0 +1,8 @@
+# Everything is instrumented, the tests too, and the first finding ends the program.
+if(STEPSCOPE_SANITIZERS)
+  add_compile_options("-fsanitize=${STEPSCOPE_SANITIZERS}" -fno-sanitize-recover=all
+    -fno-omit-frame-pointer -g1)
+  add_link_options("-fsanitize=${STEPSCOPE_SANITIZERS}")
+  # An index past a container's size is a finding, even inside its capacity.
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+endif()

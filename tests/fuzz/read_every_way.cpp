@@ -1,0 +1,129 @@
+#include "fuzz/read_every_way.hpp"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "analyze/comparison.hpp"
+#include "analyze/feed.hpp"
+#include "export/comparison_output.hpp"
+#include "export/estimator.hpp"
+#include "export/perfetto.hpp"
+#include "export/prometheus.hpp"
+#include "export/report.hpp"
+#include "export/rows_text.hpp"
+#include "export/scanner.hpp"
+#include "export/step_rows.hpp"
+#include "export/summary_json.hpp"
+#include "export/summary_text.hpp"
+#include "export/tensorboard.hpp"
+#include "export/timing.hpp"
+#include "export/top_text.hpp"
+#include "stepscope/recorded_run.hpp"
+#include "store/json.hpp"
+#include "store/utf8.hpp"
+#include "system/text_file.hpp"
+
+namespace stepscope::fuzz {
+namespace {
+
+using Path = std::filesystem::path;
+
+void require(bool holds, const char* promise) {
+  if (!holds) throw std::logic_error(promise);
+}
+
+void check_json(std::string_view text) { require(store::Json::accept(text), "strict JSON"); }
+
+void check_json_lines(std::string_view text) {
+  for (const std::string_view line : system::split(text, '\n')) check_json(line);
+}
+
+void check_text(std::string_view text) {
+  while (!text.empty()) {
+    const char32_t code = store::take_character(text).code.value_or(0);
+    require(code >= ' ' || code == '\n', "UTF-8 with no control character");
+  }
+}
+
+std::string collect(void (*write)(const Path&, const present::TextSink&), const Path& run) {
+  std::string text;
+  write(run, [&text](std::string_view part) { text += part; });
+  return text;
+}
+
+void read_summary(const Path& run) {
+  const analyze::Summary summary = analyze::summarize(run);
+  check_json(present::summary_json(summary));
+  check_text(present::summary_text(summary, /*color=*/false));
+  check_text(present::brief_text(summary, run));
+  check_text(present::top_text(summary, {}));
+}
+
+void read_comparison(const Path& run) {
+  const analyze::Summary a = analyze::summarize(run);
+  analyze::Summary b = a;
+  std::ranges::reverse(b.timeline);
+  b.config_json = a.environment_json;
+  for (const analyze::Limits limits : {analyze::Limits{}, analyze::Limits{0.05, 0.05}}) {
+    const analyze::Comparison comparison = analyze::compare(a, b, limits);
+    check_json(present::comparison_json(comparison));
+    check_text(present::comparison_text(comparison, /*color=*/false));
+  }
+}
+
+void read_series(const Path& run) {
+  const RecordedRun recorded(run.parent_path());
+  const std::vector<std::string> names = recorded.series_names();
+  for (const std::string& name : std::span(names).first(std::min<std::size_t>(names.size(), 4))) {
+    const Series series = recorded.series(name);
+    require(series.steps.size() == series.values.size(), "a step for each value");
+  }
+}
+
+void read_as_a_tracker(const Path& run) {
+  analyze::Feed feed(run, 0);
+  for (std::vector<analyze::Row> rows; !(rows = feed.read(100)).empty();) {
+    check_json_lines(present::json_lines(rows));
+    check_text(present::text_lines(rows, ""));
+  }
+}
+
+void read_for_other_tools(const Path& run) {
+  check_json_lines(present::timing_lines(run));
+  if (const auto scan = present::scan_nearest(run, 1)) check_json(scan->json);
+  require(present::estimator_csv({&run, 1}).ends_with('\n'), "whole lines");
+}
+
+void read_steps(const Path& run) {
+  require(collect(present::write_steps_csv, run).ends_with('\n'), "whole lines");
+  check_json_lines(collect(present::write_steps_jsonl, run));
+}
+
+constexpr auto kWays = std::to_array<void (*)(const Path&)>({
+    read_summary,
+    read_comparison,
+    read_series,
+    read_as_a_tracker,
+    read_for_other_tools,
+    read_steps,
+    [](const Path& run) { check_text(present::report_html(run)); },
+    [](const Path& run) { check_json(collect(present::write_perfetto, run)); },
+    [](const Path& run) { present::PrometheusText(run).render(); },
+    [](const Path& run) { present::export_tensorboard(run, run / "tensorboard"); },
+});
+
+}  // namespace
+
+std::size_t count_of_ways() { return kWays.size(); }
+
+bool read_run(const Path& run, std::size_t way) {
+  try {
+    kWays.at(way)(run);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace stepscope::fuzz
