@@ -14,6 +14,24 @@ from typing import Any
 # One level past the core's limit, so that the core refuses it, in its own words.
 _TOO_DEEP = 65
 _LONGEST_ARRAY = 1000
+_MOST_BYTES = 4 * 2**20
+
+
+class _TooLargeError(ValueError):
+    pass
+
+
+class _Budget:
+    """Stops the walk at the core's limit: a few lists that share items can unfold to gigabytes."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def spend(self, leaf: Any) -> Any:
+        self._bytes += 2 + (len(leaf) if isinstance(leaf, str) else 0)
+        if self._bytes > _MOST_BYTES:
+            raise _TooLargeError("config is over 4 MiB as JSON; keep data out of it")
+        return leaf
 
 
 def clean_text(text: str) -> str:
@@ -23,6 +41,8 @@ def clean_text(text: str) -> str:
 
 def _settings_of(value: Any) -> Any:
     """The mapping or list that a configuration object stands for, or the object itself."""
+    if type(value) in (str, int, float, list):
+        return value
     omegaconf = sys.modules.get("omegaconf")
     if omegaconf is not None and omegaconf.OmegaConf.is_config(value):
         try:
@@ -48,37 +68,46 @@ def _leaf(value: Any) -> Any:
         return _leaf(value.value)
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
-    if value is None or isinstance(value, int):
+    # The core would round a longer integer, or refuse it.
+    if value is None or (isinstance(value, int) and -(2**63) <= value < 2**64):
         return value
     return clean_text(os.fsdecode(value) if isinstance(value, os.PathLike) else str(value))
 
 
-def _plain(value: Any, parents: tuple[int, ...]) -> Any:
+def _plain(value: Any, parents: tuple[int, ...], budget: _Budget) -> Any:
     if id(value) in parents:
-        return "[circular]"
+        return budget.spend("[circular]")
     if len(parents) == _TOO_DEEP:
-        return None
+        return budget.spend(None)
     parents = (*parents, id(value))
     try:
         value = _settings_of(value)
         if isinstance(value, Mapping):
-            return {str(_leaf(key)): _plain(item, parents) for key, item in value.items()}
+            budget.spend(None)
+            return {
+                budget.spend(str(_leaf(key))): _plain(item, parents, budget)
+                for key, item in value.items()
+            }
         if isinstance(value, AbstractSet):
             value = sorted(value, key=str)
         if isinstance(value, Sequence) and not isinstance(value, (str, bytes, range)):
-            return [_plain(item, parents) for item in value]
-        return _leaf(value)
+            budget.spend(None)
+            return [_plain(item, parents, budget) for item in value]
+        return budget.spend(_leaf(value))
+    except _TooLargeError:
+        raise
     except Exception:  # A setting whose own code fails is not worth the run.
-        return f"<{type(value).__name__}>"
+        return budget.spend(f"<{type(value).__name__}>")
 
 
 def plain_config(config: Any) -> dict[str, Any]:
     """`config` as a dict of JSON values. What has no JSON form is kept as its text."""
     if config is None:
         return {}
-    plain = _plain(config, ())
+    plain = _plain(config, (), _Budget())
     if isinstance(plain, str) and getattr(config, "__dict__", None):
-        plain = _plain({k: v for k, v in vars(config).items() if not k.startswith("_")}, ())
+        public = {k: v for k, v in vars(config).items() if not k.startswith("_")}
+        plain = _plain(public, (), _Budget())
     if not isinstance(plain, dict):
         raise ValueError(
             f"config cannot be a {type(config).__name__}; give a mapping, dataclass or namespace"

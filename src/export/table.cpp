@@ -59,15 +59,18 @@ std::string wrap(std::string_view text, std::size_t indent, std::size_t width) {
 
 std::string Table::render(bool color) const {
   const auto width_of = [](const Cell& cell) { return display_width(printable(cell.text)); };
+  // A longer cell sticks out. Padding every row to match it could take gigabytes.
+  constexpr std::size_t kWidestColumn = 160;
   std::vector<std::size_t> widths(alignment_.size());
   for (const std::vector<Cell>& row : rows_) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], std::min(width_of(row[i]), kWidestColumn));
   }
   std::string out;
   for (const std::vector<Cell>& row : rows_) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::size_t padding = widths[i] - width_of(row[i]);
+      const std::size_t padding = widths[i] - std::min(width_of(row[i]), widths[i]);
       const std::size_t before = alignment_[i] == 'r' ? padding : 0;
       line.append(before, ' ').append(paint(row[i].text, row[i].style, color));
       line.append(padding - before + 2, ' ');

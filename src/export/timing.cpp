@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cmath>
-#include <ctime>
 #include <map>
 
 #include "analyze/throughput.hpp"
+#include "export/units.hpp"
 #include "store/launch_log.hpp"
 #include "store/process_log.hpp"
 #include "store/series.hpp"
@@ -18,16 +18,6 @@
 
 namespace stepscope::present {
 namespace {
-
-/// Local time with no zone, as Python's datetime.now().isoformat() gives it.
-std::string local_time(std::int64_t wall_ns) {
-  const std::time_t seconds = wall_ns / 1'000'000'000;
-  std::tm local{};
-  ::localtime_r(&seconds, &local);
-  return fmt::format("{:04}-{:02}-{:02}T{:02}:{:02}:{:02}.{:06}", local.tm_year + 1900,
-                     local.tm_mon + 1, local.tm_mday, local.tm_hour, local.tm_min, local.tm_sec,
-                     wall_ns / 1000 % 1'000'000);
-}
 
 /// A JSON number that Python reads back as a float.
 std::string number(std::optional<double> value) {
@@ -46,8 +36,8 @@ struct Interval {
   std::int64_t end_wall_ns;
 
   [[nodiscard]] std::string ends() const {
-    return fmt::format(R"("end_time": "{}", "start_time": "{}")", local_time(end_wall_ns),
-                       local_time(start_wall_ns));
+    return fmt::format(R"("end_time": "{}", "start_time": "{}")", format_local_time(end_wall_ns),
+                       format_local_time(start_wall_ns));
   }
   [[nodiscard]] std::string duration() const {
     const std::int64_t microseconds = end_wall_ns / 1000 - start_wall_ns / 1000;
@@ -75,9 +65,10 @@ std::string training_timing(const store::LogFile& file, const store::ProcessLog&
   });
   Interval training = interval_of(log);
   training.start_wall_ns = store::wrapping_add(training.start_wall_ns, log.process.opened_ns);
-  return line("training_timing", fmt::format(R"({}, "timestamp": "{}", {}, "train_runtime": {})",
-                                             training.ends(), local_time(training.end_wall_ns),
-                                             training.duration(), number(train_runtime)));
+  return line("training_timing",
+              fmt::format(R"({}, "timestamp": "{}", {}, "train_runtime": {})", training.ends(),
+                          format_local_time(training.end_wall_ns), training.duration(),
+                          number(train_runtime)));
 }
 
 std::string loss_lines(const store::LogFile& file, const store::ProcessLog& log) {
@@ -95,11 +86,12 @@ std::string loss_lines(const store::LogFile& file, const store::ProcessLog& log)
   std::string text;
   for (const auto& [record, point] : losses) {
     const auto epoch = epochs.find(point.step);
-    text += line(record,
-                 fmt::format(R"("epoch": {}, "step": {}, "timestamp": "{}", "value": {})",
-                             epoch != epochs.end() ? number(epoch->second) : "null", point.step,
-                             local_time(store::wrapping_add(log.process.wall_ns, point.time_ns)),
-                             number(point.value)));
+    text +=
+        line(record,
+             fmt::format(R"("epoch": {}, "step": {}, "timestamp": "{}", "value": {})",
+                         epoch != epochs.end() ? number(epoch->second) : "null", point.step,
+                         format_local_time(store::wrapping_add(log.process.wall_ns, point.time_ns)),
+                         number(point.value)));
   }
   return text;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -25,12 +26,18 @@ std::string counted(std::int64_t count, std::string_view noun);
 std::string format_place(std::int64_t step, const std::string& phase);
 /// "2026-01-31T15:45:00.123Z".
 std::string format_utc(std::int64_t wall_ns);
+/// "2026-01-31T16:45:00.123456", as Python's datetime.now().isoformat() gives it.
+std::string format_local_time(std::int64_t wall_ns);
 
-/// Text from a run with its control characters made visible, so that it cannot drive a terminal.
+/// 0.05 for "5%" or "5 %". The sign is required, since a bare 0.05 could mean 5% or 0.05%.
+std::optional<double> parse_percentage(std::string_view text);
+
+/// Text from a run with its control characters and stray bytes made visible, so that it is UTF-8
+/// and cannot drive a terminal.
 std::string printable(std::string_view text);
-/// UTF-8 text of at most `columns` characters, the last an ellipsis if any were left out.
+/// UTF-8 text of at most `columns` columns, the last an ellipsis if any were left out.
 std::string shorten(std::string_view text, std::size_t columns);
-/// The columns that UTF-8 text takes, at one for each character.
+/// The columns that UTF-8 text takes on a terminal.
 std::size_t display_width(std::string_view text);
 
 }  // namespace stepscope::present

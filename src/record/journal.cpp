@@ -8,12 +8,16 @@ namespace stepscope::record {
 namespace {
 
 constexpr std::size_t kMaxGaps = 100;
+/// One part in this many of the ring is kept for the end record. Without that record, a run that
+/// finished on a full disk would read as killed.
+constexpr std::size_t kEndReserveShare = 256;
 
 }  // namespace
 
 Journal::Journal(std::shared_ptr<Writer> writer)
     : writer_(std::move(writer)),
       ring_(writer_->ring()),
+      usable_bytes_(ring_.capacity() - ring_.capacity() / kEndReserveShare),
       thread_(system::start_thread("stepscope-write", [writer = writer_] { writer->run(); })) {}
 
 Journal::~Journal() {
@@ -23,7 +27,7 @@ Journal::~Journal() {
 }
 
 bool Journal::make_room(std::uint64_t end) {
-  const auto has_room = [&] { return end <= writer_->tail() + ring_.capacity(); };
+  const auto has_room = [&] { return end <= writer_->tail() + usable_bytes_; };
   // After one vain wait, nobody waits again until the writer has moved.
   if (const std::uint64_t tail = writer_->tail(); stalled_at_ != tail) {
     if (head_ > 0) writer_->wake();
@@ -36,7 +40,7 @@ bool Journal::make_room(std::uint64_t end) {
     ++ring_.header().dropped_records;
     return false;
   }
-  next_check_ = std::min(end + ring_.capacity() / 4, writer_->tail() + ring_.capacity());
+  next_check_ = std::min(end + ring_.capacity() / 4, writer_->tail() + usable_bytes_);
   return true;
 }
 
@@ -55,13 +59,18 @@ void Journal::write_fault(const std::string& what, const std::string& why) {
 }
 
 bool Journal::close(store::EndNote end, std::chrono::nanoseconds timeout) {
-  end.dropped_records = dropped_records();
+  {
+    const std::scoped_lock lock(mutex_);
+    usable_bytes_ = ring_.capacity();
+  }
+  lost_records_ = end.dropped_records = dropped_records();
   // Through the ring if it can, where it is safe even if the file takes no more.
   std::string last_records;
   if (!write(store::to_note(end))) store::append_record(last_records, store::to_note(end));
   writer_->stop(std::move(last_records));
   if (writer_->wait_until_stopped(timeout)) {
     thread_.join();
+    lost_records_ += writer_->stranded_records();
     return writer_->is_complete();
   }
   writer_->warn_once("the disk did not answer within finish_timeout_s");

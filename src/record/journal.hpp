@@ -60,6 +60,9 @@ class Journal {
 
   [[nodiscard]] store::LivePosition& position() const { return ring_.header().position; }
   [[nodiscard]] std::int64_t dropped_records() const { return ring_.header().dropped_records; }
+  /// Once closed: those dropped, and those that the disk never took. A log that cannot be written
+  /// cannot hold this count.
+  [[nodiscard]] std::int64_t lost_records() const { return lost_records_; }
 
  private:
   bool push(std::string_view first, std::string_view second) {
@@ -76,6 +79,8 @@ class Journal {
 
   std::shared_ptr<Writer> writer_;  // Shared with its thread, which may outlive this.
   store::Ring& ring_;
+  std::size_t usable_bytes_;
+  std::int64_t lost_records_ = 0;
   std::thread thread_;
 
   std::mutex mutex_;

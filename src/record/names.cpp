@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "store/limits.hpp"
+#include "store/utf8.hpp"
 
 namespace stepscope::record {
 namespace {
@@ -40,7 +41,7 @@ std::optional<std::uint32_t> SeriesNames::group(std::span<const std::string_view
   if (!admit(names)) {
     if (names.size() == 1) {
       journal_.write_fault("log.names",
-                           "'" + std::string(names[0].substr(0, 60)) +
+                           "'" + std::string(store::cut_text(names[0], 60)) +
                                "' is left out: " + limits_text(store::kMaxSeries, "series"));
     }
     return std::nullopt;
@@ -61,7 +62,7 @@ store::PhaseId PhaseNames::id(std::string_view name) {
   if (const auto found = ids_.find(name); found != ids_.end()) return found->second;
 
   if (!is_valid(name) || ids_.size() >= store::kMaxNamedPhases) {
-    journal_.write_fault("time.phases_s", "the phase '" + std::string(name.substr(0, 60)) +
+    journal_.write_fault("time.phases_s", "the phase '" + std::string(store::cut_text(name, 60)) +
                                               "' is counted as other: " +
                                               limits_text(store::kMaxNamedPhases, "named phases"));
     return store::id_of(Phase::other);

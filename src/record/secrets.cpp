@@ -8,6 +8,7 @@
 #include "stepscope/types.hpp"
 #include "store/json.hpp"
 #include "store/limits.hpp"
+#include "store/utf8.hpp"
 
 namespace stepscope::record {
 namespace {
@@ -204,7 +205,7 @@ std::string redact_text(std::string_view text) {
 }
 
 std::string redact_message(std::string_view text) {
-  return redact_text(text).substr(0, kMaxMessageBytes);
+  return std::string(store::cut_text(redact_text(text), kMaxMessageBytes));
 }
 
 std::vector<std::string> redact_arguments(std::vector<std::string> arguments) {

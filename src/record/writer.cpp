@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <utility>
 
 #include "store/blocks.hpp"
 
@@ -14,7 +15,7 @@ using namespace std::chrono_literals;
 
 // A mapped ring survives a kill, so only readers on other hosts wait for its timer.
 constexpr auto kMappedRingPeriod = 500ms;
-constexpr auto kMemoryRingPeriod = 50ms;
+constexpr auto kMemoryRingPeriod = 25ms;  // Leaves a busy host room to keep losses under 100 ms.
 
 }  // namespace
 
@@ -39,9 +40,9 @@ void Writer::warn_once(const std::string& cause) {
 }
 
 void Writer::open(std::string_view records) {
-  pending_bytes_ = store::preamble();
-  store::append_block(pending_bytes_, store::kOutsideStream, records);
-  pending_ = {pending_bytes_};
+  opening_ = store::preamble();
+  store::append_block(opening_, store::kOutsideStream, records);
+  pending_ = {opening_};
   write_pending();
 }
 
@@ -58,36 +59,72 @@ void Writer::run() {
     if (termination_ && termination_->signalled()) record_termination();
     write_ring();
   }
+  write_ring();
+  if (harm_ == Harm::emptied) refill_emptied_log();
   complete_ = write_ring() && write_outside_stream(last_records_);
   if (complete_) ring_->remove_file();
+  stranded_records_ = records_at_risk();
   ring_->discard();
   file_ = {};
   termination_.reset();
   stopped_.ring();
 }
 
-// Writing on would succeed and be lost. Only a local filesystem's answer is trusted.
-void Writer::notice_tampering() {
+// Writing on would succeed and be lost.
+void Writer::give_up(Harm harm) {
+  harm_ = harm;
+  warn_once(harm == Harm::deleted ? "it was deleted" : "it was truncated");
+}
+
+// Some network filesystems give every file no links, or a size that lags behind.
+void Writer::notice_harm() {
   struct stat status{};
-  if (!ring_->is_mapped() || ::fstat(file_.fd(), &status) != 0) return;
-  if (status.st_nlink == 0 || status.st_size < size_seen_) {
-    warn_once(status.st_nlink == 0 ? "it was deleted" : "it was truncated");
-    file_ = {};
+  if (::fstat(file_.fd(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+  if (std::exchange(was_linked_, status.st_nlink > 0) && status.st_nlink == 0) {
+    give_up(Harm::deleted);
+  } else if (ring_->is_mapped() && status.st_size < size_) {
+    give_up(status.st_size == 0 ? Harm::emptied : Harm::shortened);
   }
 }
 
 bool Writer::write_pending() {
-  if (file_) notice_tampering();
-  if (!file_) return false;
+  if (harm_ == Harm::none && file_) notice_harm();
+  if (harm_ != Harm::none || !file_) return false;
+  if (pending_.empty()) return true;
+  const std::int64_t size_before = size_;
   for (; !pending_.empty(); pending_.pop_front()) {
+    size_ += std::ssize(pending_.front());
     if (!file_.write(pending_.front())) {
+      size_ -= std::ssize(pending_.front());
       warn_once(store::describe_errno(errno));
       return false;
     }
   }
-  size_seen_ = ::lseek(file_.fd(), 0, SEEK_CUR);
+  // An append lands at the end of the file, so where it ends shows a truncation on any filesystem.
+  if (const off_t end = ::lseek(file_.fd(), 0, SEEK_CUR); end > 0 && end < size_) {
+    give_up(end <= size_ - size_before ? Harm::emptied : Harm::shortened);
+    return false;
+  }
   tail_.store(pending_end_, std::memory_order_release);
   return true;
+}
+
+// What the ring still holds, with the status and the count of drops, is better than nothing.
+void Writer::refill_emptied_log() {
+  if (::ftruncate(file_.fd(), 0) != 0) return;
+  harm_ = Harm::none;
+  size_ = 0;
+  pending_end_ = ring_->header().head <= ring_->capacity() ? 0 : tail();
+  pending_ = {opening_};
+}
+
+std::int64_t Writer::records_at_risk() const {
+  if (ring_->is_mapped() && harm_ == Harm::none) return 0;
+  const auto [first, second] = ring_->view(tail(), ring_->header().head);
+  const std::string stream = std::string(first).append(second);
+  std::int64_t count = 0;
+  for (std::string_view rest = stream; store::take_record(rest);) ++count;
+  return count;
 }
 
 bool Writer::write_ring() {

@@ -39,6 +39,8 @@ class Writer {
   bool wait_until_stopped(std::chrono::nanoseconds timeout) { return stopped_.wait(timeout); }
   /// Once stopped: whether the file took everything.
   [[nodiscard]] bool is_complete() const { return complete_; }
+  /// Once stopped: how many records the ring held that no reader may find.
+  [[nodiscard]] std::int64_t stranded_records() const { return stranded_records_; }
 
   /// Warns that records are being lost, the first time only.
   void warn_once(const std::string& cause);
@@ -48,7 +50,13 @@ class Writer {
   [[nodiscard]] store::Ring& ring() const { return *ring_; }
 
  private:
-  void notice_tampering();
+  /// What someone else did to the log.
+  enum class Harm : std::uint8_t { none, deleted, emptied, shortened };
+
+  void give_up(Harm harm);
+  void notice_harm();
+  void refill_emptied_log();
+  [[nodiscard]] std::int64_t records_at_risk() const;
   bool write_pending();
   bool write_ring();
   bool write_outside_stream(std::string_view records);
@@ -65,7 +73,11 @@ class Writer {
   std::atomic<bool> stopping_{false};
   std::atomic<bool> warned_{false};
   std::string last_records_;
-  std::int64_t size_seen_ = 0;
+  std::string opening_;
+  std::int64_t size_ = 0;  ///< Of the file, if nobody else has touched it.
+  std::int64_t stranded_records_ = 0;
+  Harm harm_ = Harm::none;
+  bool was_linked_ = false;
   bool complete_ = false;
 
   // A block that write() refused is kept and continued, so a disk that recovers shows no tear.

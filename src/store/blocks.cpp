@@ -1,6 +1,8 @@
 #include "store/blocks.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cerrno>
 
 #include "stepscope/types.hpp"
@@ -31,6 +33,15 @@ std::optional<Header> parse_header(std::string_view bytes) {
   return header.length <= kMaxBlockBytes ? std::optional(header) : std::nullopt;
 }
 
+[[noreturn]] void refuse_unreadable(const std::filesystem::path& path) {
+  const int error = errno;
+  if (error == EISDIR || error == ESPIPE) {
+    throw Error(path.string() + " is not a regular file; move it out of the run's directory");
+  }
+  throw Error("cannot read " + path.string() + ": " + describe_errno(error) +
+              "; check the file's permissions and its disk");
+}
+
 }  // namespace
 
 std::string preamble() {
@@ -55,37 +66,72 @@ void append_block(std::string& out, std::uint64_t stream_offset, std::string_vie
   out += payload;
 }
 
-BlockReader::BlockReader(const std::filesystem::path& path) : file_(File::open_to_read(path)) {
-  if (!file_) {
-    const std::string cause = describe_errno(errno);
-    throw Error("cannot read " + path.string() + ": " + cause + "; check the file's permissions");
+BlockReader::BlockReader(const std::filesystem::path& path)
+    : path_(path), file_(File::open_to_read(path)) {
+  if (!file_) refuse_unreadable(path);
+  check_preamble();
+}
+
+void BlockReader::check_preamble() {
+  std::array<char, kBlockHeaderBytes> bytes{};
+  const std::optional<std::size_t> size = file_.read(0, bytes);
+  if (!size) refuse_unreadable(path_);
+  // A log that was emptied under its writer starts with the next block.
+  if (*size == bytes.size() && parse_header({bytes.begin(), bytes.end()})) {
+    damage_.skipped_bytes = kPreambleBytes;
+    return;
   }
-  std::string start;
-  file_.read(0, kPreambleBytes, start);
+  offset_ = kPreambleBytes;
+  const std::string_view start(bytes.data(), std::min(*size, kPreambleBytes));
   // A process that has just created its file, or was killed then, leaves less than a preamble.
   if (preamble().starts_with(start)) return;
   if (start.size() < kPreambleBytes || !start.starts_with(kFileMagic)) {
-    throw Error(path.string() + " is not a stepscope log; move it out of the run's directory");
+    throw Error(path_.string() + " is not a stepscope log; move it out of the run's directory");
   }
   const auto version = load_word<std::uint16_t>(&start[kFileMagic.size()]);
-  throw Error(path.string() + " has format version " + std::to_string(version) +
+  throw Error(path_.string() + " has format version " + std::to_string(version) +
               ", and this stepscope reads version " + std::to_string(kFormatVersion) +
               "; upgrade stepscope");
 }
 
 std::string_view BlockReader::peek(std::size_t size) {
+  // With the next header too, so that a run of large blocks is read once and in one call each.
   if (offset_ + size > buffer_offset_ + buffer_.size()) {
-    buffer_offset_ = offset_;
-    file_.read(offset_, std::max(size, kReadAheadBytes), buffer_);
+    fill(std::max(size + kBlockHeaderBytes, kReadAheadBytes));
   }
-  return std::string_view(buffer_).substr(offset_ - buffer_offset_, size);
+  return buffer_.substr(offset_ - buffer_offset_, size);
+}
+
+void BlockReader::fill(std::size_t size) {
+  buffer_ = {};
+  buffer_offset_ = offset_;
+  if (size > capacity_) {
+    memory_.reset();
+    capacity_ = std::bit_ceil(size);
+    memory_ = std::make_unique_for_overwrite<char[]>(capacity_);
+  }
+  const std::optional<std::size_t> count = file_.read(offset_, {memory_.get(), size});
+  if (!count) refuse_unreadable(path_);
+  buffer_ = {memory_.get(), *count};
 }
 
 void BlockReader::skip_to_next_magic() {
-  const std::string_view rest = std::string_view(buffer_).substr(offset_ - buffer_offset_);
-  const std::size_t distance = std::min(rest.find(kBlockMagic.front(), 1), rest.size());
-  offset_ += distance;
-  damage_.skipped_bytes += distance;
+  const std::string_view rest = buffer_.substr(offset_ - buffer_offset_);
+  const std::size_t found = rest.find(kBlockMagic.front(), 1);
+  const std::uint64_t next =
+      found != std::string_view::npos ? offset_ + found : file_.data_from(offset_ + rest.size());
+  damage_.skipped_bytes += next - offset_;
+  offset_ = next;
+}
+
+// A stretch that was cut out of the file fails no checksum. Only the stream offsets show it.
+void BlockReader::advance_stream(const Block& block) {
+  if (block.stream_offset == kOutsideStream) return;
+  if (block.stream_offset > stream_end_ && damage_.skipped_bytes == skipped_before_stream_end_) {
+    damage_.skipped_bytes += block.stream_offset - stream_end_;
+  }
+  stream_end_ = block.stream_offset + block.payload.size();
+  skipped_before_stream_end_ = damage_.skipped_bytes;
 }
 
 std::optional<Block> BlockReader::next() {
@@ -107,7 +153,7 @@ std::optional<Block> BlockReader::next() {
       return block;
     }
     offset_ += header->length;
-    if (block.stream_offset != kOutsideStream) stream_end_ = block.stream_offset + header->length;
+    advance_stream(block);
     if (crc32c(block.payload) == header->payload_crc) return block;
     damage_.skipped_bytes += kBlockHeaderBytes + header->length;
   }
@@ -119,7 +165,7 @@ std::optional<Block> BlockReader::next_whole() {
   if (!damage_.torn_tail) return block;
   damage_.torn_tail = false;
   if (block) offset_ -= kBlockHeaderBytes;
-  buffer_.clear();
+  buffer_ = {};
   buffer_offset_ = offset_;
   return std::nullopt;
 }

@@ -12,6 +12,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -42,7 +43,7 @@ struct Block {
 
 /// What was wrong with a file.
 struct Damage {
-  std::uint64_t skipped_bytes = 0;  ///< Failed a checksum.
+  std::uint64_t skipped_bytes = 0;  ///< Failed a checksum, or were cut out.
   std::uint64_t malformed_records = 0;
   bool torn_tail = false;  ///< The file ends inside a block.
 };
@@ -53,6 +54,7 @@ class BlockReader {
   explicit BlockReader(const std::filesystem::path& path);
 
   /// The next block. A torn last block is given as far as it goes, unchecked.
+  /// Throws Error if the disk fails.
   std::optional<Block> next();
   /// The next whole block of a file that is still growing. After nothing, it may be called again.
   std::optional<Block> next_whole();
@@ -66,13 +68,20 @@ class BlockReader {
  private:
   /// Up to `size` bytes at the reading position.
   std::string_view peek(std::size_t size);
+  void fill(std::size_t size);
+  void check_preamble();
   void skip_to_next_magic();
+  void advance_stream(const Block& block);
 
+  std::filesystem::path path_;
   File file_;
-  std::string buffer_;
+  std::unique_ptr<char[]> memory_;  // Not a string, which would clear what is about to be read.
+  std::size_t capacity_ = 0;
+  std::string_view buffer_;
   std::uint64_t buffer_offset_ = 0;
-  std::uint64_t offset_ = kPreambleBytes;
+  std::uint64_t offset_ = 0;
   std::uint64_t stream_end_ = 0;
+  std::uint64_t skipped_before_stream_end_ = 0;
   Damage damage_;
 };
 

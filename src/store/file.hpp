@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,10 +27,15 @@ class File {
   /// Fails if the file exists.
   static File create(const std::filesystem::path& path, int flags, unsigned mode);
 
+  /// Fills `out` from `offset` as far as the file goes, and returns how far. Nothing on an error.
+  [[nodiscard]] std::optional<std::size_t> read(std::uint64_t offset, std::span<char> out) const;
   /// Replaces `out` with up to `size` bytes from `offset`.
   void read(std::uint64_t offset, std::size_t size, std::string& out) const;
   /// Takes what was written off the front of `bytes`. False if some is left.
   [[nodiscard]] bool write(std::string_view& bytes) const;
+
+  /// Where the first byte from `offset` on lies that is not in a hole of a sparse file.
+  [[nodiscard]] std::uint64_t data_from(std::uint64_t offset) const;
 
   [[nodiscard]] int fd() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }

@@ -10,7 +10,7 @@ namespace stepscope::store {
 /// Keeps keys in the order given.
 using Json = nlohmann::ordered_json;
 
-/// Nothing if `text` is not JSON, or is nested deeper than `max_depth`.
+/// Nothing if `text` is not JSON, is nested deeper than `max_depth`, or has over kMaxJsonValues.
 std::optional<Json> parse_json(std::string_view text, int max_depth);
 
 /// Strict JSON: bytes that are not UTF-8 are replaced, and a number that is not finite is null.

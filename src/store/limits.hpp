@@ -8,9 +8,13 @@ namespace stepscope::store {
 
 inline constexpr std::size_t kMaxNameBytes = 1024;
 inline constexpr std::size_t kMaxSeries = 100'000;
+/// One for each series, and one for each combination that fits a writer's 2 MiB of names.
+inline constexpr std::size_t kMaxSeriesGroups = std::size_t{1} << 20;
 inline constexpr std::size_t kMaxNamedPhases = 1024;
 inline constexpr std::size_t kMaxConfigBytes = std::size_t{4} << 20;
 inline constexpr int kMaxConfigDepth = 64;
+/// As many as a config can hold, at a digit and a comma each.
+inline constexpr std::size_t kMaxJsonValues = kMaxConfigBytes / 2;
 inline constexpr std::size_t kMaxValuesPerRecord = 512;
 inline constexpr std::size_t kMaxBlockBytes = std::size_t{16} << 20;
 inline constexpr int kMaxWorldSize = 1 << 20;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "store/limits.hpp"
+
 namespace stepscope::store {
 namespace {
 
@@ -16,7 +18,8 @@ std::string lower_case(std::string text) {
 }  // namespace
 
 void LossHistories::add(const SeriesGroup& group) {
-  columns_by_group_.erase(group.id);
+  if (group.id >= kMaxSeriesGroups) return;
+  if (group.id < columns_by_group_.size()) columns_by_group_[group.id].clear();
   for (std::size_t index = 0; index < group.names.size(); ++index) {
     const std::string name = lower_case(group.names[index]);
     const bool is_norm = name.ends_with("grad_norm");
@@ -26,15 +29,15 @@ void LossHistories::add(const SeriesGroup& group) {
         std::ranges::find(histories_, group.names[index], &LossHistory::name) - histories_.begin());
     if (history == kMaxHistories) continue;
     if (history == histories_.size()) histories_.push_back({group.names[index], is_norm});
+    if (group.id >= columns_by_group_.size()) columns_by_group_.resize(group.id + 1);
     columns_by_group_[group.id].push_back({index, history});
   }
 }
 
 void LossHistories::add(const Values& values) {
-  const auto columns = columns_by_group_.find(values.group);
-  if (columns == columns_by_group_.end()) return;
-  for (const Column& column : columns->second) {
-    if (column.index >= values.size()) continue;
+  if (values.group >= columns_by_group_.size()) return;
+  for (const Column& column : columns_by_group_[values.group]) {
+    if (column.index >= values.size()) break;
     LossHistory& history = histories_[column.history];
     ++history.points;
     history.last_value = values.at(column.index);

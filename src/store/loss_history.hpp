@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "store/records.hpp"
@@ -36,7 +35,7 @@ class LossHistories {
   };
 
   std::vector<LossHistory> histories_;
-  std::unordered_map<std::uint32_t, std::vector<Column>> columns_by_group_;
+  std::vector<std::vector<Column>> columns_by_group_;
 };
 
 }  // namespace stepscope::store

@@ -18,6 +18,13 @@ void RecordReader::stop_following() {
   followed_log_.reset();
 }
 
+std::optional<RawRecord> RecordReader::next_of_any_size() {
+  do {
+    if (auto record = take_record(records_)) return record;
+  } while (refill());
+  return std::nullopt;
+}
+
 bool RecordReader::refill() {
   const std::size_t unread = std::exchange(records_, {}).size();
   const bool block_was_torn = blocks_.damage().torn_tail && !log_is_read_;
@@ -40,7 +47,7 @@ bool RecordReader::refill() {
   if (!rest) return false;
   ring_mends_tail_ = true;
   ring_records_ = std::move(*rest);
-  records_ = ring_records_;
+  records_ = {ring_records_.begin(), ring_records_.end()};
   return true;
 }
 

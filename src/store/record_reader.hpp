@@ -3,7 +3,8 @@
 
 #include <filesystem>
 #include <optional>
-#include <string>
+#include <string_view>
+#include <vector>
 
 #include "store/blocks.hpp"
 #include "store/records.hpp"
@@ -24,10 +25,17 @@ class RecordReader {
 
   /// The next record, valid until the one after it.
   std::optional<RawRecord> next() {
-    do {
-      if (auto record = take_record(records_)) return record;
-    } while (refill());
-    return std::nullopt;
+    // Nearly every record has a type and a length of one byte each.
+    if (records_.size() >= 2) {
+      const auto type = static_cast<unsigned char>(records_[0]);
+      const auto length = static_cast<unsigned char>(records_[1]);
+      if (type != 0 && (type | length) < 0x80 && length <= records_.size() - 2) {
+        const RawRecord record{type, {&records_[1] + 1, length}};
+        records_.remove_prefix(std::size_t{2} + length);
+        return record;
+      }
+    }
+    return next_of_any_size();
   }
 
   /// Complete once `next` has returned nothing.
@@ -38,12 +46,13 @@ class RecordReader {
  private:
   explicit RecordReader(BlockReader blocks) : blocks_(std::move(blocks)) {}
 
+  std::optional<RawRecord> next_of_any_size();
   bool refill();
 
   std::optional<RingSnapshot> ring_;  // Declared first: it must be read before the log.
   BlockReader blocks_;
   std::string_view records_;
-  std::string ring_records_;
+  std::vector<char> ring_records_;  // A short string would move, and leave `records_` behind.
   std::optional<std::uint64_t> torn_block_end_;  ///< Its stream offset where the file ends.
   std::optional<std::filesystem::path> followed_log_;
   std::uint64_t malformed_records_ = 0;

@@ -118,11 +118,13 @@ std::optional<RingSnapshot> RingSnapshot::read(const std::filesystem::path& path
   return snapshot;
 }
 
-std::optional<std::string> RingSnapshot::stream_from(std::uint64_t offset) const {
-  if (offset >= head_) return std::string();
+std::optional<std::vector<char>> RingSnapshot::stream_from(std::uint64_t offset) const {
+  if (offset >= head_) return std::vector<char>();
   if (head_ - offset > capacity_) return std::nullopt;
   const auto [first, second] = wrapped(data_, capacity_, offset, head_);
-  return std::string(first).append(second);
+  std::vector<char> stream(head_ - offset);
+  std::ranges::copy(second, std::ranges::copy(first, stream.begin()).out);
+  return stream;
 }
 
 }  // namespace stepscope::store

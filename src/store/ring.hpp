@@ -19,6 +19,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "store/records.hpp"
 
@@ -92,7 +93,7 @@ class RingSnapshot {
   static std::optional<RingSnapshot> read(const std::filesystem::path& path);
 
   /// The stream from `offset` on; nothing if the ring no longer reaches back that far.
-  [[nodiscard]] std::optional<std::string> stream_from(std::uint64_t offset) const;
+  [[nodiscard]] std::optional<std::vector<char>> stream_from(std::uint64_t offset) const;
 
   [[nodiscard]] const Position& position() const { return position_; }
   [[nodiscard]] std::int64_t dropped_records() const { return dropped_records_; }

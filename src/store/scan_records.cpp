@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "store/limits.hpp"
+
 namespace stepscope::store {
 namespace {
 
@@ -15,6 +17,13 @@ std::uint32_t read_below(Cursor& in, std::uint64_t end) {
 }
 
 PhaseId read_phase(Cursor& in) { return read_below(in, std::uint64_t{1} << 32); }
+
+std::string_view read_short_text(Cursor& in) {
+  const std::string_view text = in.text();
+  if (text.size() <= kMaxNameBytes) return text;
+  in.fail();
+  return {};
+}
 
 template <class Item>
 void read_length(Cursor& in, std::vector<Item>& items, std::size_t longest) {
@@ -53,14 +62,14 @@ void decode(Cursor& body, ScannedModules& record) {
   record.step = body.integer();
   read_length(body, record.modules, kMaxModules);
   for (ScannedModule& module : record.modules) {
-    module.name = body.text();
+    module.name = read_short_text(body);
     module.forward_ns = body.integer();
     module.backward_ns = body.integer();
     read_length(body, module.shapes, kMaxShapesPerModule);
     for (TensorShape& shape : module.shapes) {
       shape.bytes = body.integer();
       shape.is_weight = body.varint() != 0;
-      shape.dtype = body.text();
+      shape.dtype = read_short_text(body);
       read_length(body, shape.sizes, kMaxDimensions);
       for (std::int64_t& size : shape.sizes) size = body.integer();
     }

@@ -1,10 +1,10 @@
 #include "store/series.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "store/layout.hpp"
+#include "store/limits.hpp"
 #include "store/record_reader.hpp"
 
 namespace stepscope::store {
@@ -20,42 +20,84 @@ std::vector<LogFile> logs_of_rank(const std::filesystem::path& run, int rank) {
   return logs;
 }
 
+/// What a reader keeps of each series group. Writers number groups from zero, so this is an array.
+template <class Entry>
+class ByGroup {
+ public:
+  void set(std::uint32_t id, Entry entry) {
+    if (id >= kMaxSeriesGroups || (id >= entries_.size() && entry.empty())) return;
+    if (id >= entries_.size()) entries_.resize(id + 1);
+    entries_[id] = std::move(entry);
+  }
+  [[nodiscard]] const Entry& of(std::uint64_t id) const {
+    return id < entries_.size() ? entries_[id] : none_;
+  }
+
+ private:
+  std::vector<Entry> entries_;
+  Entry none_;
+};
+
+std::optional<SeriesGroup> group_in(const RawRecord& raw) {
+  return raw.is<SeriesGroup>() ? raw.as<SeriesGroup>() : std::nullopt;
+}
+
+/// Growing by doubling would copy a long series many times over, which costs more than reading it.
+void reserve_for_the_rest(Series& series, const LogFile& file, std::uint64_t bytes_read) {
+  std::error_code error;
+  const std::uintmax_t file_bytes = std::filesystem::file_size(file.path, error);
+  const std::uintmax_t growth = std::clamp<std::uintmax_t>(file_bytes / bytes_read + 1, 2, 64);
+  const std::size_t points = std::max<std::size_t>(series.steps.size() * growth, 256);
+  series.steps.reserve(points);
+  series.values.reserve(points);
+}
+
 /// False if the file has no such name.
 bool append_points(const LogFile& file, std::string_view name, Series& series) {
-  std::unordered_multimap<std::uint32_t, std::size_t> columns_by_group;
+  ByGroup<std::vector<std::size_t>> columns_by_group;
+  bool found = false;
   RecordReader reader(file.path);
   while (const std::optional<RawRecord> raw = reader.next()) {
-    if (const auto values = raw->is<Values>() ? raw->as<Values>() : std::nullopt) {
-      auto [column, end] = columns_by_group.equal_range(values->group);
-      for (; column != end; ++column) {
-        if (column->second >= values->size()) continue;
-        series.steps.push_back(values->step);
-        series.values.push_back(values->at(column->second));
+    if (raw->is<Values>()) {
+      // Decoded here, so that only the first field of another group's record is read.
+      Cursor body(raw->body);
+      const std::vector<std::size_t>& columns = columns_by_group.of(body.varint());
+      if (columns.empty()) continue;
+      const Values values{0, body.integer(), body.integer(), body.rest()};
+      for (const std::size_t column : columns) {
+        if (column >= values.size()) break;
+        if (series.steps.size() == series.steps.capacity()) {
+          reserve_for_the_rest(series, file, reader.bytes_read());
+        }
+        series.steps.push_back(values.step);
+        series.values.push_back(values.at(column));
       }
-    } else if (const auto group = raw->is<SeriesGroup>() ? raw->as<SeriesGroup>() : std::nullopt) {
-      columns_by_group.erase(group->id);
+    } else if (const std::optional<SeriesGroup> group = group_in(*raw)) {
+      std::vector<std::size_t> columns;
       for (std::size_t column = 0; column < group->names.size(); ++column) {
-        if (group->names[column] == name) columns_by_group.emplace(group->id, column);
+        if (group->names[column] == name) columns.push_back(column);
       }
+      found |= !columns.empty();
+      columns_by_group.set(group->id, std::move(columns));
     }
   }
-  return !columns_by_group.empty();
+  return found;
 }
 
 }  // namespace
 
 void for_each_point(const LogFile& file,
                     const std::function<void(const std::string& name, const Point&)>& visit) {
-  std::unordered_map<std::uint32_t, std::vector<std::string>> groups;
+  ByGroup<std::vector<std::string>> names_by_group;
   RecordReader reader(file.path);
   while (const std::optional<RawRecord> raw = reader.next()) {
     if (const auto values = raw->is<Values>() ? raw->as<Values>() : std::nullopt) {
-      const std::vector<std::string>& names = groups[values->group];
+      const std::vector<std::string>& names = names_by_group.of(values->group);
       for (std::size_t column = 0; column < std::min(names.size(), values->size()); ++column) {
         visit(names[column], {values->step, values->time_ns(), values->at(column)});
       }
-    } else if (auto group = raw->is<SeriesGroup>() ? raw->as<SeriesGroup>() : std::nullopt) {
-      groups[group->id] = std::move(group->names);
+    } else if (std::optional<SeriesGroup> group = group_in(*raw)) {
+      names_by_group.set(group->id, std::move(group->names));
     }
   }
 }
@@ -70,7 +112,7 @@ std::vector<std::string> read_series_names(const std::vector<LogFile>& files) {
   for (const LogFile& file : files) {
     RecordReader reader(file.path);
     while (const std::optional<RawRecord> raw = reader.next()) {
-      const auto group = raw->is<SeriesGroup>() ? raw->as<SeriesGroup>() : std::nullopt;
+      const std::optional<SeriesGroup> group = group_in(*raw);
       if (!group) continue;
       for (const std::string& name : group->names) {
         if (seen.insert(name).second) names.push_back(name);

@@ -42,12 +42,12 @@ std::string key_text(const std::string& key) {
   return plain ? key : scalar(key);
 }
 
-void append_block(std::string& out, const Json& container, std::size_t indent) {
+void append_entries(std::string& out, const Json& container, std::size_t indent) {
   for (auto item = container.begin(); item != container.end(); ++item) {
     out.append(indent, ' ').append(container.is_object() ? key_text(item.key()) + ":" : "-");
     if (item->is_structured() && !item->empty()) {
       out += '\n';
-      append_block(out, *item, indent + 2);
+      append_entries(out, *item, indent + 2);
     } else {
       out.append(" ").append(scalar(*item)).append("\n");
     }
@@ -58,7 +58,7 @@ void append_block(std::string& out, const Json& container, std::size_t indent) {
 
 std::string dump_yaml(const Json& mapping) {
   std::string out;
-  append_block(out, mapping, 0);
+  append_entries(out, mapping, 0);
   return out;
 }
 

@@ -3,7 +3,6 @@
 import pickle
 import random
 import signal
-import struct
 import time
 
 import pytest
@@ -12,6 +11,7 @@ import transformers
 
 import stepscope
 import tiny
+from kills import kill_once
 from programs import cli, run_script, shown, start_script
 from stepscope.hf import StepscopeCallback
 
@@ -80,20 +80,15 @@ LOGS_UNTIL_KILLED = """
 """
 
 
-def test_sigkill_loses_no_call_that_had_returned(tmp_path):
-    generator, counter = random.Random(0), tmp_path / "returned"
-    for trial in range(12):
-        counter.write_bytes(bytes(8))
-        with start_script(LOGS_UNTIL_KILLED, tmp_path / str(trial), counter) as process:
-            time.sleep(generator.uniform(0, 0.12))
-            process.kill()
-        (returned,) = struct.unpack("q", counter.read_bytes())
-        recorded = stepscope.load(tmp_path / str(trial))
-        steps, values = recorded.series("a")
-        assert len(steps) - 1 in (returned, returned + 1)
-        assert list(values) == [step / 2 for step in range(len(steps))]
-        assert recorded.summary()["status"] == "killed"
-        assert not [gap for gap in recorded.summary()["gaps"] if gap["what"].startswith("records")]
+@pytest.mark.filterwarnings("ignore:.*use of fork")
+@pytest.mark.parametrize("ring", ["mapped", "memory"])
+def test_sigkill_leaves_an_unbroken_prefix_and_a_mapped_ring_loses_no_call(tmp_path, ring):
+    generator = random.Random(0)
+    losses = []
+    while sum(loss.returned > 0 for loss in losses) < 10:
+        assert len(losses) < 500
+        losses.append(kill_once(tmp_path / "run", ring, generator))
+    assert ring == "memory" or not any(loss.calls for loss in losses)
 
 
 def test_a_run_that_is_being_written_reads_as_an_unbroken_prefix(tmp_path):

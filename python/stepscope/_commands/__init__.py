@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib.util
+import io
 import sys
 from typing import NoReturn
 
@@ -18,7 +19,15 @@ class Parser(argparse.ArgumentParser):
         raise ValueError(f"{message}; see '{self.prog} --help'")
 
 
+def _write_utf8() -> None:
+    """As the native subcommands do, whatever the locale."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
 def main() -> int:
+    _write_utf8()
     command, *words = sys.argv[1:] or [""]
     try:
         if not command.isalpha() or importlib.util.find_spec(f"{__name__}.{command}") is None:

@@ -6,6 +6,7 @@ import argparse
 import functools
 import re
 import sys
+from decimal import Decimal
 from typing import TYPE_CHECKING
 
 from stepscope import _core
@@ -26,11 +27,13 @@ def _count(text: str) -> int:
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,16}(?:\.\d+)?) ?(?:([kmgt])(i?))?b", text.lower())
-    if match:
+    # A bare 80G is left out: it is binary to Slurm and Docker, and decimal to Kubernetes.
+    pattern = r"(\d{1,16}(?:\.\d*)?|\.\d+)\s*(?:([kmgt])(?:(i)b?|b)|b)"
+    if match := re.fullmatch(pattern, text.strip().lower()):
         number, prefix, binary = match.groups()
         power = "kmgt".index(prefix) + 1 if prefix else 0
-        if 1 <= (size := int(float(number) * (1024 if binary else 1000) ** power)) <= _LARGEST_SIZE:
+        size = int(Decimal(number) * (1024 if binary else 1000) ** power)
+        if 1 <= size <= _LARGEST_SIZE:
             return size
     raise argparse.ArgumentTypeError(f"give a size such as 80GiB or 500MB, not {text!r}")
 
