@@ -7,6 +7,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _core
+from stepscope._config import clean_text
 
 if TYPE_CHECKING:
     from array import array
@@ -34,7 +35,7 @@ class RecordedRun:
 
         `numpy.asarray` views both without a copy. Steps redone after a resume appear twice.
         """
-        return self._native.series(name, rank)
+        return self._native.series(clean_text(name), rank)
 
     def series_names(self, rank: int = 0) -> list[str]:
         """The logged names, in order of first use."""

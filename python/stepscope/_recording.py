@@ -301,6 +301,9 @@ class RecordingRun(Run):
         if is_discarded:
             self.recorder.delete_files()
             written = False
+        elif not written and not self.options.quiet and self.recorder.lost_records:
+            # In place of the summary, since the log could not take the count.
+            warn(f"{self.recorder.lost_records:,} records were lost.")
         if written and self.options.timing_log:
             self._append_timing(self.options.timing_log)
         if written and not self.options.quiet and self.recorder.rank == 0:

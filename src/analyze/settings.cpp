@@ -2,9 +2,12 @@
 
 #include "store/json.hpp"
 #include "store/limits.hpp"
+#include "store/utf8.hpp"
 
 namespace stepscope::analyze {
 namespace {
+
+constexpr std::size_t kMaxPrefixBytes = 512;
 
 void flatten(const store::Json& value, const std::string& key, Settings& settings) {
   if (!value.is_object()) {
@@ -12,7 +15,9 @@ void flatten(const store::Json& value, const std::string& key, Settings& setting
     return;
   }
   for (const auto& item : value.items()) {
-    flatten(item.value(), key.empty() ? item.key() : key + "." + item.key(), settings);
+    // Every setting under a key repeats it, so a very long one is cut.
+    const std::string prefix(store::cut_text(key, kMaxPrefixBytes));
+    flatten(item.value(), key.empty() ? item.key() : prefix + "." + item.key(), settings);
   }
 }
 

@@ -84,6 +84,7 @@ RecorderClass bind_recorder(nb::module_& module) {
       .def_prop_ro("active", &Recorder::is_active)
       .def_prop_ro("directory", &Recorder::directory)
       .def_prop_ro("rank", &Recorder::rank)
+      .def_prop_ro("lost_records", [](Recorder& self) { return self.journal().lost_records(); })
       .def("mark_exception", while_active(+[](Recorder& self) { self.mark_exception(); }))
       .def("delete_files", [](Recorder& self) { store::remove_attempt(self.log_file()); })
       .def("close", close)

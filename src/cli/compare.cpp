@@ -1,13 +1,11 @@
 #include <unistd.h>
 
-#include <charconv>
-#include <cmath>
-
 #include "analyze/comparison.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "export/comparison_output.hpp"
 #include "export/table.hpp"
+#include "export/units.hpp"
 #include "store/layout.hpp"
 
 namespace stepscope::cli {
@@ -15,18 +13,11 @@ namespace {
 
 constexpr int kGateFailed = 1;
 
-/// The sign is required, since a bare 0.05 could mean either 5% or 0.05%.
 std::optional<double> limit(const Arguments& arguments, std::string_view name) {
   if (!arguments.has(name)) return std::nullopt;
   const std::string& text = arguments.options.at(name);
-  const char* const last = text.data() + text.size();
-  double percent = 0;
-  const auto [end, error] = std::from_chars(text.data(), last, percent);
-  if (error != std::errc() || std::string_view(end, last) != "%" || !std::isfinite(percent) ||
-      percent < 0) {
-    throw Error(std::string(name) + " cannot be '" + text + "'; give a percentage, such as 5%");
-  }
-  return percent / 100;
+  if (const std::optional<double> share = present::parse_percentage(text)) return share;
+  throw Error(std::string(name) + " cannot be '" + text + "'; give a percentage, such as 5%");
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ void encode(std::string& body, const SeriesGroup& record) {
 }
 
 void decode(Cursor& body, SeriesGroup& record) {
-  record.id = read_id(body);
+  record.id = static_cast<std::uint32_t>(read_up_to(body, kMaxSeriesGroups - 1));
   record.names.resize(read_up_to(body, kMaxValuesPerRecord));
   for (std::string& name : record.names) name = read_name(body);
 }

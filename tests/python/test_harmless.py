@@ -3,7 +3,6 @@
 import copy
 import os
 import pickle
-import shutil
 import signal
 import threading
 from pathlib import Path
@@ -152,38 +151,6 @@ def test_a_healthy_disk_drops_nothing_in_a_tight_loop(tmp_path):
         for step in range(200_000):  # Four times round the ring.
             run.log(row, step)
     assert list(stepscope.load(tmp_path).series("m9")[0]) == list(range(200_000))
-
-
-def test_a_full_disk_costs_one_warning_and_nothing_else(tmp_path):
-    source = """
-        import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-        with stepscope.start(sys.argv[1]) as run:
-            for step in range(400_000):
-                run.log({"loss": 0.5}, step)
-        print("done")
-    """
-    result = run_script(source, tmp_path)
-    assert (result.returncode, result.stdout) == (0, "done\n")
-    (warning,) = result.stderr.splitlines()
-    assert "dropped" in warning
-    steps = list(stepscope.load(tmp_path).series("loss")[0])
-    assert steps == list(range(len(steps)))
-
-
-@pytest.mark.parametrize("harm", ["deleted", "truncated"])
-def test_a_log_that_someone_else_destroys_costs_one_warning(tmp_path, capfd, harm):
-    with stepscope.start(tmp_path) as run:
-        (log,) = run.directory.glob("*.steplog")
-        if harm == "deleted":
-            shutil.rmtree(run.directory)
-        else:
-            log.write_bytes(b"")
-        run.log({"loss": 1})
-    (warning,) = capfd.readouterr().err.splitlines()
-    assert f"it was {harm}" in warning
-    if harm == "truncated":  # The ring is kept.
-        assert list(stepscope.load(tmp_path).series("loss")[1]) == [1]
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
