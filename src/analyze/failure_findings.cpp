@@ -71,6 +71,29 @@ std::string memory_evidence(const Whereabouts& at) {
                      store::kCategoryNames[static_cast<std::size_t>(largest - at.memory->begin())]);
 }
 
+/// What the device's allocator said, if its refusal is what ended the attempt.
+std::optional<Refusal> refusal_in(const Summary& summary, const AttemptSummary& attempt) {
+  const DeviceUse* use =
+      attempt.ended_in ? summary.devices.of_rank(attempt.ended_in->rank) : nullptr;
+  if (use == nullptr || attempt.reason.find("out of memory") == std::string::npos) {
+    return std::nullopt;
+  }
+  const auto found = use->refusals.find(attempt.number);
+  return found != use->refusals.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::string refusal_evidence(const Refusal& refusal, const DeviceUse& use) {
+  std::string text = fmt::format(" It asked for {} more, with {} allocated and {} cached",
+                                 format_bytes(refusal.bytes), format_bytes(refusal.allocated),
+                                 format_bytes(refusal.cached));
+  if (use.identity.total_bytes > 0)
+    text += " on a device of " + format_bytes(use.identity.total_bytes);
+  const std::int64_t others = use.holders ? use.holders->other_processes.value_or(0) : 0;
+  if (others > use.identity.total_bytes / 20)
+    text += "; other processes held " + format_bytes(others);
+  return text + '.';
+}
+
 std::string who_stopped(const Hang& hang, int world_size) {
   const std::string place = format_place(hang.at.step, hang.at.phase);
   if (world_size == 1) return "Training stopped in " + place;
@@ -99,6 +122,12 @@ std::optional<Finding> out_of_memory(const Summary& summary) {
   std::string who =
       is_fatal ? "The run" : fmt::format("Attempt {}", last - summary.attempts.data() + 1);
   if (at && summary.world_size > 1) who += fmt::format(", on rank {},", at->rank);
+  std::string evidence = at ? memory_evidence(*at) : ".";
+  Advice advice = advice_on_memory(at);
+  if (const std::optional<Refusal> refusal = refusal_in(summary, *last); refusal && at) {
+    evidence += refusal_evidence(*refusal, summary.devices.ranks.at(at->rank));
+    if (refusal->is_by_fragmentation()) advice = kAgainstFragmentation;
+  }
   const double wall_s = summary.throughput.time.wall_s;
   return Finding{
       .kind = "out_of_memory",
@@ -107,9 +136,8 @@ std::optional<Finding> out_of_memory(const Summary& summary) {
           (says_out_of_memory(*last)
                ? " ran out of memory"
                : " was killed with its host's memory over 90% full, probably by the kernel,") +
-          (at ? memory_evidence(*at) : ".") +
-          (is_fatal ? " That ended the run." : " That cost a restart."),
-      .next_step = advice_for(summary, advice_on_memory(at)),
+          evidence + (is_fatal ? " That ended the run." : " That cost a restart."),
+      .next_step = advice_for(summary, advice),
       .rank = at ? std::optional(at->rank) : std::nullopt,
       .weight = is_fatal ? kFatal : (wall_s > 0 ? lost_s / wall_s : 0)};
 }

@@ -10,20 +10,11 @@
 namespace stepscope::analyze {
 namespace {
 
-constexpr std::array kKinds = {out_of_memory,
-                               hang,
-                               loss_not_finite,
-                               straggler,
-                               data_bound,
-                               padding,
-                               slowdown,
-                               checkpoint_heavy,
-                               evaluation_heavy,
-                               lost_work,
-                               memory_growth,
-                               logits_dominate,
-                               activations_dominate,
-                               communication_bound};
+constexpr std::array kKinds = {
+    out_of_memory,        hang,          loss_not_finite, straggler,
+    data_bound,           padding,       slowdown,        checkpoint_heavy,
+    evaluation_heavy,     lost_work,     memory_growth,   logits_dominate,
+    activations_dominate, fragmentation, throttling,      communication_bound};
 
 /// A Trainer whose arguments lack `setting` is older, and knows it by another name.
 struct Renamed {

@@ -35,6 +35,9 @@ std::optional<Finding> slowdown(const Summary& summary);
 std::optional<Finding> memory_growth(const Summary& summary);
 std::optional<Finding> logits_dominate(const Summary& summary);
 std::optional<Finding> activations_dominate(const Summary& summary);
+// device_findings.cpp
+std::optional<Finding> fragmentation(const Summary& summary);
+std::optional<Finding> throttling(const Summary& summary);
 // failure_findings.cpp
 std::optional<Finding> out_of_memory(const Summary& summary);
 std::optional<Finding> hang(const Summary& summary);
@@ -48,6 +51,12 @@ struct Advice {
   std::string_view lightning{};
 };
 std::string advice_for(const Summary& summary, const Advice& advice);
+
+inline constexpr Advice kAgainstFragmentation{
+    "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the job starts. Batches of fewer "
+    "different shapes also help, as with the collator's pad_to_multiple_of.",
+    "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the job starts. Batches of fewer "
+    "different shapes also help."};
 
 /// Wall time without `startup` and `shutdown`.
 double training_s(const Summary& summary);

@@ -38,39 +38,43 @@ Finding costing_memory(const Summary& summary, const Peak& peak, std::string kin
 }
 
 /// Whether a block holds one number for each word of the vocabulary and position of a batch.
-bool is_logits(const LargeBlock& block, std::int64_t vocabulary, const Peak& peak) {
+bool is_logits(const LargeBlock& block, std::int64_t vocabulary, const Peak& peak,
+               bool is_rounded) {
   if (block.category != Category::activations && block.category != Category::temporaries) {
     return false;
   }
-  if (vocabulary <= 0 || block.bytes % vocabulary != 0) return false;
+  if (vocabulary <= 0 || (!is_rounded && block.bytes % vocabulary != 0)) return false;
   if (!block.shape.empty() && block.shape.back() != vocabulary) return false;
   if (peak.step_slots <= 0) return !block.shape.empty();
   // Two or four bytes a number. Micro-batches differ in length, and some models drop a position.
   const std::int64_t row_bytes = block.bytes / vocabulary;
   const auto bytes = static_cast<double>(row_bytes);
-  return bytes >= peak.step_slots / peak.micro_batches && bytes <= 4 * peak.step_slots;
+  // A device rounds sizes up, so there the size alone must tell logits from a wide hidden layer.
+  const double least = (is_rounded && block.shape.empty() ? 1.9 : 1) * peak.step_slots;
+  return bytes >= least / peak.micro_batches && bytes <= (is_rounded ? 4.2 : 4) * peak.step_slots;
 }
 
 std::vector<LargeBlock> logits_at(const Peak& peak, const Summary& summary) {
   // A smaller vocabulary is as wide as a hidden layer, whose tensors would pass for logits.
   constexpr std::int64_t kSmallestVocabulary = 2000;
   const std::int64_t vocabulary = summary.traits.or_zero(store::Trait::vocabulary_size);
+  const bool is_rounded = summary.devices.of_rank(peak.rank) != nullptr;
   std::vector<LargeBlock> blocks;
   for (const LargeBlock& block : peak.largest) {
-    if (vocabulary >= kSmallestVocabulary && is_logits(block, vocabulary, peak)) {
+    if (vocabulary >= kSmallestVocabulary && is_logits(block, vocabulary, peak, is_rounded)) {
       blocks.push_back(block);
     }
   }
   return blocks;
 }
 
-Advice advice_on(const MemoryGrowth& growth) {
+Advice advice_on(const MemoryGrowth& growth, const Memory& memory) {
   if (!growth.category) {
     return {
         "No tensor on the training device accounts for it. Look for Python objects or host copies "
         "that are kept from step to step, such as a cache in the dataset."};
   }
-  if (growth.category == Category::other) {
+  if (growth.category == Category::other && !is_from_counters(memory)) {
     return {"Look for a cache or a list that keeps batches or evaluation outputs."};
   }
   return {
@@ -105,7 +109,7 @@ std::optional<Finding> memory_growth(const Summary& summary) {
                           : "The process's resident memory grows",
           format_bytes(whole(growth.bytes_per_step)), format_bytes(whole(bytes)), growth.first_step,
           growth.last_step),
-      .next_step = advice_for(summary, advice_on(growth)),
+      .next_step = advice_for(summary, advice_on(growth, worst->memory)),
       .rank = summary.world_size > 1 ? std::optional(worst->rank) : std::nullopt,
       .cost_bytes = whole(bytes),
       .weight = std::min(bytes / std::max(static_cast<double>(held), 1.0), 1.0)};

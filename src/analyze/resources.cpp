@@ -1,6 +1,7 @@
 #include "analyze/resources.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "analyze/scans.hpp"
 #include "analyze/throughput.hpp"
@@ -10,8 +11,10 @@ namespace {
 
 using store::SampleField;
 
-bool has_memory(const store::ProcessLog& log) {
-  return log.memory_source && !log.memory_source->method.empty() && !log.memory.empty();
+/// Those of the training device. The host is measured until the model is found on another.
+std::span<const store::Memory> windows_of(const store::ProcessLog& log) {
+  if (!log.memory_source || log.memory_source->method.empty()) return {};
+  return std::span(log.memory).subspan(std::min(log.device.host_windows, log.memory.size()));
 }
 
 void raise_each(store::BytesByCategory& maxima, const store::BytesByCategory& other) {
@@ -87,28 +90,32 @@ Memory memory_of(const store::ProcessLog& log) {
   if (!log.samples.empty() && (!memory.source || memory.source->device == "cpu")) {
     memory.limit_bytes = log.samples.back().figures.get(SampleField::memory_limit_bytes);
   }
-  if (!has_memory(log)) return memory;
+  if (log.device.identity && log.device.identity->total_bytes > 0) {
+    memory.limit_bytes = log.device.identity->total_bytes;
+  }
+  const std::span<const store::Memory> windows = windows_of(log);
+  if (windows.empty()) return memory;
 
   // An open window's categories are not final, so they count only if its peak is the run's.
   const auto highest = std::ranges::max_element(
-      log.memory, {}, [](const store::Memory& window) { return store::total(window.at_peak); });
-  for (const store::Memory& window : log.memory) {
+      windows, {}, [](const store::Memory& window) { return store::total(window.at_peak); });
+  for (const store::Memory& window : windows) {
     if (window.window != store::MemoryWindow::provisional || &window == &*highest) {
       raise_each(memory.max, window.max);
     }
   }
-  const auto first = std::ranges::find_if(log.memory, [](const store::Memory& window) {
+  const auto first = std::ranges::find_if(windows, [](const store::Memory& window) {
     return window.window != store::MemoryWindow::part;
   });
-  if (first != log.memory.end() && first->window == store::MemoryWindow::between) {
+  if (first != windows.end() && first->window == store::MemoryWindow::between) {
     memory.after_init_bytes = store::total(first->at_end);
   }
-  memory.peak = peak_of(log, static_cast<std::size_t>(highest - log.memory.begin()));
+  memory.peak = peak_of(log, static_cast<std::size_t>(&*highest - log.memory.data()));
   return memory;
 }
 
 std::optional<store::BytesByCategory> last_known_memory(const store::ProcessLog& log) {
-  return has_memory(log) ? std::optional(log.memory.back().at_end) : std::nullopt;
+  return windows_of(log).empty() ? std::nullopt : std::optional(log.memory.back().at_end);
 }
 
 void accumulate(Memory& total, const Memory& part) {

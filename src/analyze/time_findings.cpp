@@ -37,20 +37,54 @@ std::optional<Finding> heavy_phase(const Summary& summary, const std::string& ph
                       seconds, advice);
 }
 
-}  // namespace
+/// A typical steady step's wait for data, and the most that the whole run can have waited.
+struct DataWait {
+  double step_s = 0;
+  double data_s = 0;
+  double most_s = 0;
+};
 
-std::optional<Finding> data_bound(const Summary& summary) {
+std::optional<DataWait> wait_on_host(const Summary& summary) {
   const std::vector<Pace> paces = paces_of(summary);
   if (paces.empty()) return std::nullopt;
   const Pace typical = typical_pace(paces);
-  const double data_s = typical.phase_s[id_of(Phase::data)];
-  if (data_s < kLeastPerStepS || data_s < 0.2 * typical.step_s()) return std::nullopt;
+  return DataWait{typical.step_s(), typical.phase_s[id_of(Phase::data)],
+                  summary.throughput.time.of("data")};
+}
+
+// Loading costs nothing while the device works off its queue. Of the ranks it takes the middle one.
+std::optional<DataWait> wait_on_device(const Devices& devices) {
+  std::vector<DataWait> waits;
+  for (const auto& [rank, use] : devices.ranks) {
+    if (use.pace.steps < kFewestSteadySteps || !devices.time) continue;
+    const auto steps = static_cast<double>(use.pace.steps);
+    waits.push_back({use.pace.total_s / steps, use.pace.starved_s / steps, devices.time->idle_s});
+  }
+  if (waits.empty()) return std::nullopt;
+  std::ranges::sort(waits, {}, &DataWait::data_s);
+  return waits[(waits.size() - 1) / 2];
+}
+
+}  // namespace
+
+std::optional<Finding> data_bound(const Summary& summary) {
+  const Devices& devices = summary.devices;
+  const std::optional<DataWait> wait =
+      devices.time ? wait_on_device(devices) : wait_on_host(summary);
+  if (!wait || wait->data_s < std::max(kLeastPerStepS, 0.2 * wait->step_s)) return std::nullopt;
+  const std::string step = format_seconds(wait->step_s);
+  const std::string data = format_seconds(wait->data_s);
+  std::string evidence =
+      devices.time
+          ? fmt::format("In a step of {}, the device sits idle for {} until its data comes.", step,
+                        data)
+          : fmt::format("A step of {} waits {} for its data.", step, data);
+  if (!devices.time && !devices.ranks.empty()) {
+    evidence += " This is host time, and the device may have been busy for part of it.";
+  }
   return costing_time(
-      summary, "data_bound",
-      fmt::format("A step of {} waits {} for its data.", format_seconds(typical.step_s()),
-                  format_seconds(data_s)),
-      std::min(data_s * static_cast<double>(summary.steps.count),
-               summary.throughput.time.of("data")),
+      summary, "data_bound", evidence,
+      std::min(wait->data_s * static_cast<double>(summary.steps.count), wait->most_s),
       {"Raise dataloader_num_workers and set dataloader_persistent_workers=True, or tokenize "
        "ahead of training with dataset.map.",
        "Give the DataLoader more num_workers and persistent_workers=True, or prepare the "
@@ -63,13 +97,16 @@ std::optional<Finding> padding(const Summary& summary) {
   const auto slots = static_cast<double>(*counts.slots);
   const double padded = slots - static_cast<double>(*counts.real);
   if (padded < 0.35 * slots) return std::nullopt;
-  const Time& time = summary.throughput.time;
+  const Time& host = summary.throughput.time;
+  const std::optional<DeviceTime>& device = summary.devices.time;
+  const double passes_s = device ? device->of(Phase::forward) + device->of(Phase::backward)
+                                 : host.of("forward") + host.of("backward");
   return costing_time(
       summary, "padding",
       fmt::format("{} of the input is padding: {} slots held {} real tokens.",
                   format_percent(padded, slots), format_count(*counts.slots),
                   format_count(*counts.real)),
-      std::min(padded / slots, 1.0) * (time.of("forward") + time.of("backward")),
+      std::min(padded / slots, 1.0) * passes_s,
       {"Pad each batch to its longest example, not to max_length, and set "
        "train_sampling_strategy=\"group_by_length\". "
        "With SFTTrainer, set packing=True.",

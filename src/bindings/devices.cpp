@@ -1,7 +1,82 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <cmath>
+
 #include "bindings/bindings.hpp"
 
 namespace stepscope::bindings {
+namespace {
 
-void bind_devices(nb::module_&, RecorderClass&) {}
+using record::Recorder;
+using Bytes = std::optional<std::int64_t>;
+
+/// torch's events, through `Events` in _torch/device.py. Its guard turns a fault into None.
+class TorchEvents : public record::DeviceEvents {
+ public:
+  explicit TorchEvents(const nb::object& events)
+      : record_(events.attr("record")),
+        elapsed_ms_(events.attr("elapsed_ms")),
+        wait_for_(events.attr("wait_for")) {}
+
+  bool record(std::uint32_t slot) override { return record_(slot).is(nb::handle(Py_True)); }
+
+  std::optional<std::int64_t> elapsed_ns(std::uint32_t from, std::uint32_t to) override {
+    const nb::object ms = elapsed_ms_(from, to);
+    if (ms.is_none()) return std::nullopt;
+    return std::llround(nb::cast<double>(ms) * 1e6);
+  }
+
+  void wait_for(std::uint32_t slot) override { wait_for_(slot); }
+
+ private:
+  nb::object record_;
+  nb::object elapsed_ms_;
+  nb::object wait_for_;
+};
+
+void note_device(Recorder& self, const std::string& name, const std::string& uuid,
+                 std::int64_t total_bytes) {
+  self.journal().write(store::Device{name, uuid, total_bytes});
+}
+
+void sample_device(Recorder& self, const std::string& uuid, const std::string& library) {
+  self.sample_device(uuid, library);
+}
+
+bool attach_cuda_tap(Recorder& self, int device_index, const std::string& library) {
+  return self.attach_cuda_tap(device_index, library);
+}
+
+void start_device_clock(Recorder& self, const nb::object& events) {
+  self.steps().start_device_clock(std::make_unique<TorchEvents>(events));
+}
+
+void saw_counters(Recorder& self, std::int64_t allocated, std::int64_t reserved,
+                  Bytes peak_allocated, Bytes peak_reserved) {
+  self.saw_counters({allocated, reserved, peak_allocated, peak_reserved});
+}
+
+void saw_owned(Recorder& self, Category category, std::int64_t bytes) {
+  self.counted_memory().set_owned(category, bytes);
+}
+
+}  // namespace
+
+void bind_devices(nb::module_&, RecorderClass& recorder) {
+  recorder.def("note_device", while_active(note_device))
+      .def("sample_device", while_active(sample_device))
+      .def("start_device_clock", while_active(start_device_clock))
+      .def("finish_device_clock",
+           while_active(+[](Recorder& self, bool wait) { self.steps().finish_device_clock(wait); }))
+      .def("leave_host_memory", while_active(+[](Recorder& self) { self.leave_host_memory(); }))
+      .def("attach_cuda_tap", while_active(attach_cuda_tap))
+      .def("tapped_bytes", while_active(+[](Recorder& self) {
+             return self.memory_events().device_levels().allocated.load();
+           }))
+      .def("saw_counters", while_active(saw_counters), nb::arg(), nb::arg(), nb::arg().none(),
+           nb::arg().none())
+      .def("saw_owned", while_active(saw_owned));
+}
 
 }  // namespace stepscope::bindings

@@ -23,10 +23,6 @@ void seed(Recorder& self, std::uint64_t address, std::uint64_t bytes, Category c
   self.memory_events().push({EventKind::seed, address, memory::with_category(bytes, category)});
 }
 
-void restart_ledger(Recorder& self) {
-  self.memory_events().push({EventKind::restart, 0, self.memory_events().losses()});
-}
-
 void note_model_traits(Recorder& self, std::optional<std::int64_t> vocabulary_size, bool recomputes,
                        bool is_lightning) {
   store::Traits traits;
@@ -86,7 +82,7 @@ void bind_memory(RecorderClass& recorder) {
            pushes<EventKind::allocate_with_grad, std::uint64_t, std::uint64_t>())
       .def("freed", pushes<EventKind::free, std::uint64_t>())
       .def("pause_ledger", pushes<EventKind::pause>())
-      .def("restart_ledger", while_active(restart_ledger))
+      .def("restart_ledger", while_active(+[](Recorder& self) { self.restart_ledger(); }))
       .def("memory_events",
            while_active(+[](Recorder& self) { return self.memory_events().pushed(); }))
       .def("ledger_needs_restart",

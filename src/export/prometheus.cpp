@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cmath>
 #include <fstream>
+#include <functional>
 #include <thread>
 
 #include "analyze/summary.hpp"
@@ -35,7 +36,8 @@ std::string label(std::string_view name, std::string_view value) {
   return text + '"';
 }
 
-std::string rank_label(const RankSummary& rank) { return label("rank", std::to_string(rank.rank)); }
+std::string rank_label(int rank) { return label("rank", std::to_string(rank)); }
+std::string rank_label(const RankSummary& rank) { return rank_label(rank.rank); }
 
 std::string number(double value) {
   if (std::isnan(value)) return "NaN";
@@ -126,6 +128,33 @@ void add_memory(Families& out, const std::vector<RankSummary>& ranks) {
   for (const RankSummary& rank : ranks) out.add(rank.memory.limit_bytes, rank_label(rank));
 }
 
+void add_device_figures(Families& out, const analyze::Devices& devices) {
+  using analyze::DeviceUse;
+  const auto add = [&](std::string_view name, std::string_view help, auto figure) {
+    out.begin(name, help);
+    for (const auto& [rank, use] : devices.ranks)
+      out.add(std::invoke(figure, use), rank_label(rank));
+  };
+  out.begin("device_phase_seconds_total", "Device time by phase, idle time included.");
+  for (const auto& [rank, use] : devices.ranks) {
+    for (store::PhaseId phase = 0; use.time && phase < store::kStepPhaseCount; ++phase) {
+      out.add(use.time->phases_s[phase],
+              rank_label(rank) + label("phase", store::kPhaseNames[phase]));
+    }
+  }
+  add("device_idle_seconds_total", "Time in steps for which the device waited for the host.",
+      [](const DeviceUse& use) {
+        return use.time ? std::optional(use.time->idle_s) : std::nullopt;
+      });
+  add("peak_reserved_bytes", "The most device memory that torch's allocator has held.",
+      &DeviceUse::reserved_bytes);
+  add("device_energy_joules_total", "Energy that the whole device has used.", &DeviceUse::energy_j);
+  add("device_throttled_seconds_total", "Time for which the device's clock was held down.",
+      [](const DeviceUse& use) {
+        return use.throttling ? std::optional(use.throttling->total_s()) : std::nullopt;
+      });
+}
+
 int lowest_rank(const fs::path& run) {
   const std::vector<store::LogFile> logs = store::list_logs(run);
   return logs.empty() ? 0 : std::ranges::min(logs, {}, &store::LogFile::rank).rank;
@@ -169,6 +198,7 @@ std::string PrometheusText::render() {
   add_progress(out, summary);
   add_work(out, summary.ranks);
   add_memory(out, summary.ranks);
+  add_device_figures(out, summary.devices);
   out.begin("latest_value", "The latest value of each series that a tracker would get.");
   for (const auto& [name, value] : latest_) out.add(value, label("name", name));
   return std::move(out).text();

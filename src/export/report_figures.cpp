@@ -97,6 +97,18 @@ std::string phases_card(const Summary& summary) {
   return card("Phases of each step", note, chart_svg(chart));
 }
 
+std::string device_time_card(const analyze::DeviceTime& time) {
+  std::vector<html::Part> parts;
+  for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+    const std::string name(store::kPhaseNames[phase]);
+    parts.push_back({name, name, time.phases_s[phase], format_seconds(time.phases_s[phase])});
+  }
+  return card("Where the device's time in steps went",
+              fmt::format("It runs behind the host. For {} of this it sat idle.",
+                          format_seconds(time.idle_s)),
+              html::stacked_bar(parts, time.total_s()) + legend(parts, time.total_s()));
+}
+
 std::string rate_card(const Summary& summary) {
   const TokenCounts& counts = summary.throughput.counts;
   if (!counts.real && !counts.samples) return {};
@@ -203,6 +215,7 @@ std::string time_html(const Summary& summary) {
   const std::vector<html::Part> parts = parts_of(time);
   return card("Where the wall time went", "",
               html::stacked_bar(parts, time.wall_s) + legend(parts, time.wall_s)) +
+         (summary.devices.time ? device_time_card(*summary.devices.time) : "") +
          side_by_side(phases_card(summary) + rate_card(summary));
 }
 

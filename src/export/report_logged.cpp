@@ -86,7 +86,8 @@ std::string system_html(const analyze::Summary& summary, const std::filesystem::
   const std::vector<store::LogFile> logs = store::list_logs(run);
   if (logs.empty()) return {};
   const auto file = std::ranges::find(logs, logs.back().attempt, &store::LogFile::attempt);
-  const std::vector<store::Sample> samples = store::read_process_log(*file).samples;
+  const store::ProcessLog log = store::read_process_log(*file);
+  const std::vector<store::Sample>& samples = log.samples;
 
   Rows rows;
   const auto add_bytes = [&rows](const char* name, std::optional<std::int64_t> bytes) {
@@ -101,13 +102,16 @@ std::string system_html(const analyze::Summary& summary, const std::filesystem::
   add_bytes("Most host memory in use", host.get(SampleField::memory_used_bytes));
   add_bytes("Host memory limit", host.get(SampleField::memory_limit_bytes));
   const std::string of_rank = summary.world_size > 1 ? fmt::format(", rank {}", file->rank) : "";
-  return side_by_side(
-      sampled_card(samples, "Cores in use" + of_rank, SampleField::cpu_ns, Unit::number, 1e-9) +
-      sampled_card(samples, "Resident memory" + of_rank, SampleField::rss_bytes, Unit::bytes) +
-      sampled_card(samples, "Read per second" + of_rank, SampleField::read_bytes, Unit::bytes, 1) +
-      sampled_card(samples, "Written per second" + of_rank, SampleField::written_bytes, Unit::bytes,
-                   1) +
-      card("Totals", "", html::table("lr", {}, rows)));
+  return devices_html(summary, log.device.samples, of_rank) +
+         side_by_side(sampled_card(samples, "Cores in use" + of_rank, SampleField::cpu_ns,
+                                   Unit::number, 1e-9) +
+                      sampled_card(samples, "Resident memory" + of_rank, SampleField::rss_bytes,
+                                   Unit::bytes) +
+                      sampled_card(samples, "Read per second" + of_rank, SampleField::read_bytes,
+                                   Unit::bytes, 1) +
+                      sampled_card(samples, "Written per second" + of_rank,
+                                   SampleField::written_bytes, Unit::bytes, 1) +
+                      card("Totals", "", html::table("lr", {}, rows)));
 }
 
 std::string config_html(const analyze::Summary& summary) {

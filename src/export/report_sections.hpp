@@ -21,6 +21,11 @@ std::string metrics_html(const analyze::Summary& summary, const std::filesystem:
 std::string system_html(const analyze::Summary& summary, const std::filesystem::path& run);
 std::string config_html(const analyze::Summary& summary);
 
+// report_devices.cpp. `samples` are of one rank, which `of_rank` names for the titles.
+std::string devices_html(const analyze::Summary& summary,
+                         const std::vector<store::DeviceSample>& samples,
+                         const std::string& of_rank);
+
 /// Cards in two columns.
 inline std::string side_by_side(const std::string& cards) {
   return cards.empty() ? "" : R"(<div class="pair">)" + cards + "</div>";

@@ -41,6 +41,13 @@ class AddressMap {
     return old;
   }
 
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const Slot& slot : slots_) {
+      if (slot.address != 0) visit(slot.address, slot.index);
+    }
+  }
+
   [[nodiscard]] std::size_t size() const { return size_; }
 
  private:

@@ -4,34 +4,10 @@
 
 #include <array>
 
-#include "memory/import_patch.hpp"
+#include "memory/tap_hook.hpp"
 
 namespace stepscope::memory {
 namespace {
-
-/// One patched import. The original is never cleared, since a call may be under way.
-struct Hook {
-  const char* symbol;
-  std::atomic<void*> original{nullptr};
-  std::optional<ImportPatch> patch{};
-
-  template <class Function>
-  [[nodiscard]] Function* next() const {
-    return reinterpret_cast<Function*>(original.load(std::memory_order_relaxed));
-  }
-
-  bool install(std::string_view library, void* replacement) {
-    if (patch) return true;  // Left in place by `remove` or by a fork.
-    patch = ImportPatch::find(library, symbol);
-    if (!patch) return false;
-    original = patch->original();
-    return patch->apply(replacement);
-  }
-
-  void remove() {
-    if (patch && patch->undo()) patch.reset();
-  }
-};
 
 constinit Hook alloc_cpu{"_ZN3c109alloc_cpuEm"};
 constinit Hook free_cpu{"_ZN3c108free_cpuEPv"};
@@ -40,7 +16,7 @@ constinit Hook libc_free{"free"};
 
 std::atomic<bool> tapped{false};
 std::array<std::atomic<EventQueue*>, 2> queues;  // By TapPoint.
-std::atomic<bool (*)()> grad_mode_is_enabled{nullptr};
+constinit GradMode grad_mode;
 
 std::atomic<EventQueue*>& queue_of(TapPoint point) {
   return queues[static_cast<std::size_t>(point)];
@@ -49,10 +25,8 @@ std::atomic<EventQueue*>& queue_of(TapPoint point) {
 void report_allocation(TapPoint point, void* address, std::size_t bytes) {
   EventQueue* queue = queue_of(point).load(std::memory_order_acquire);
   if (queue == nullptr || address == nullptr) return;
-  const auto is_enabled = grad_mode_is_enabled.load(std::memory_order_relaxed);
-  const bool with_grad = queue->in_backward() && is_enabled != nullptr && is_enabled();
-  queue->push({with_grad ? EventKind::allocate_with_grad : EventKind::allocate,
-               reinterpret_cast<std::uintptr_t>(address), bytes});
+  queue->push(
+      {grad_mode.allocation_kind(*queue), reinterpret_cast<std::uintptr_t>(address), bytes});
 }
 
 // A free is reported before it happens and an allocation after, so that when two threads pass one
@@ -99,8 +73,7 @@ std::unique_ptr<CpuTap> CpuTap::attach(TapPoint point, EventQueue& queue,
   [[maybe_unused]] static const int registered = ::pthread_atfork(nullptr, nullptr, stop_reporting);
   if (tapped.exchange(true)) return nullptr;
   std::unique_ptr<CpuTap> tap(new CpuTap(point));
-  grad_mode_is_enabled =
-      reinterpret_cast<bool (*)()>(find_symbol(library, "_ZN3c108GradMode10is_enabledEv"));
+  grad_mode.find(library);
   const bool installed =
       point == TapPoint::allocator
           ? free_cpu.install(library, reinterpret_cast<void*>(on_free_cpu)) &&

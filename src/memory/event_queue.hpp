@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "memory/device_levels.hpp"
 #include "store/records.hpp"
 #include "system/threads.hpp"
 
@@ -20,7 +21,7 @@ namespace stepscope::memory {
 enum class EventKind : std::uint8_t {
   allocate = 1,        ///< subject: address; value: bytes.
   allocate_with_grad,  ///< The same while autograd records, which in backward is recomputation.
-  free,                ///< subject: address.
+  free,                ///< subject: address; value: bytes, on a device.
   categorize,          ///< subject: address; value: Category.
   claim_batch,         ///< subject: address of a model input, which is then no temporary.
   seed,                ///< subject: address; value: bytes << 3 | Category.
@@ -32,6 +33,8 @@ enum class EventKind : std::uint8_t {
   module,              ///< subject: time; value: the ModuleId of new blocks. Scanned steps only.
   assign,              ///< subject: address; value: ModuleId.
   force,  ///< subject: 1 to give new blocks the Category in value, whatever the phase; 0 to stop.
+  leave_host,  ///< A `pause`, after which blocks are a device's and the host's peaks do not count.
+  total,       ///< value: the bytes that a device's allocator has handed out.
 };
 
 struct Event {
@@ -95,6 +98,8 @@ class EventQueue {
   /// Grad mode matters only in backward, and asking torch for it costs as much as a push.
   void set_in_backward(bool inside) { in_backward_.store(inside, std::memory_order_relaxed); }
   [[nodiscard]] bool in_backward() const { return in_backward_.load(std::memory_order_relaxed); }
+  /// They live here because a queue is never freed.
+  DeviceLevels& device_levels() { return device_levels_; }
   /// Rung when the queue wants draining.
   system::Doorbell& bell() { return bell_; }
 
@@ -118,6 +123,7 @@ class EventQueue {
   EventQueue* older_ = nullptr;
   system::ForkWatch fork_;
   system::Doorbell bell_;
+  DeviceLevels device_levels_;
   alignas(64) std::array<Slot, kCapacity> slots_{};
 };
 

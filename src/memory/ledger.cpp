@@ -13,18 +13,30 @@ Category category_in(std::uint64_t value) {
   return static_cast<Category>(value & ((1U << kCategoryBits) - 1));
 }
 
+bool matters_while_paused(EventKind kind) {
+  return kind == EventKind::phase || kind == EventKind::restart || kind == EventKind::leave_host;
+}
+
 }  // namespace
 
 void Ledger::apply(const Event& event) {
   const auto step = static_cast<std::int64_t>(event.subject);
-  if (paused_ && event.kind != EventKind::phase && event.kind != EventKind::restart) return;
+  if (paused_ && !matters_while_paused(event.kind)) return;
   switch (event.kind) {
     case EventKind::allocate:
     case EventKind::allocate_with_grad:
       allocate(event);
       break;
     case EventKind::free:
-      remove(books_.by_address.remove(event.subject));
+      on_device_ ? free_on_device(event) : remove(books_.by_address.remove(event.subject));
+      break;
+    case EventKind::total:
+      set_total(static_cast<std::int64_t>(event.value));
+      break;
+    case EventKind::leave_host:
+      forget_all(/*paused=*/true);
+      on_device_ = true;
+      highest_closed_bytes_ = highest_reported_bytes_ = 0;
       break;
     case EventKind::categorize:
       categorize(books_.by_address.find(event.subject), category_in(event.value));
@@ -75,7 +87,7 @@ void Ledger::apply(const Event& event) {
   }
 }
 
-std::uint32_t Ledger::add(std::uint64_t address, std::int64_t bytes, Category category) {
+std::uint32_t Ledger::unused_index() {
   auto index = static_cast<std::uint32_t>(books_.blocks.size());
   if (books_.unused.empty()) {
     books_.blocks.emplace_back();
@@ -83,6 +95,19 @@ std::uint32_t Ledger::add(std::uint64_t address, std::int64_t bytes, Category ca
     index = books_.unused.back();
     books_.unused.pop_back();
   }
+  return index;
+}
+
+void Ledger::grow(std::int64_t bytes) {
+  books_.live_bytes += bytes;
+  if (books_.live_bytes <= books_.peak_bytes) return;
+  books_.peak_bytes = books_.live_bytes;
+  books_.peak_changes = static_cast<std::uint32_t>(books_.changes.size());
+  books_.peak_place = place_;
+}
+
+std::uint32_t Ledger::add(std::uint64_t address, std::int64_t bytes, Category category) {
+  const std::uint32_t index = unused_index();
   // An address that is taken belonged to a block whose free was not seen, such as a mapped one.
   remove(books_.by_address.put(address, index));
   books_.changes.push_back(index << 1);
@@ -90,12 +115,7 @@ std::uint32_t Ledger::add(std::uint64_t address, std::int64_t bytes, Category ca
   books_.blocks[index] = {bytes,    born,  kAlive, static_cast<std::uint16_t>(place_.phase),
                           category, false, false,  false,
                           module_};
-  books_.live_bytes += bytes;
-  if (books_.live_bytes > books_.peak_bytes) {
-    books_.peak_bytes = books_.live_bytes;
-    books_.peak_changes = born;
-    books_.peak_place = place_;
-  }
+  grow(bytes);
   return index;
 }
 
@@ -126,17 +146,19 @@ void Ledger::allocate(const Event& event) {
 void Ledger::categorize(std::uint32_t index, Category category) {
   if (index == AddressMap::kAbsent) return;
   Block& block = books_.blocks[index];
-  if (block.born == 0) {
-    books_.at_window_start[index_of(block.category)] -= block.bytes;
-    books_.at_window_start[index_of(category)] += block.bytes;
-  }
+  if (block.born == 0) block.count_in(books_.at_window_start, -1);
   block.category = category;
+  if (block.born == 0) block.count_in(books_.at_window_start, 1);
   block.may_be_state = false;
 }
 
 void Ledger::seed(const Event& event) {
   if (event.subject == 0) return;
   const auto bytes = static_cast<std::int64_t>(event.value >> kCategoryBits);
+  if (on_device_) {
+    seed_on_device(event.subject, bytes, category_in(event.value));
+    return;
+  }
   std::uint32_t index = books_.by_address.find(event.subject);
   if (index == AddressMap::kAbsent || books_.blocks[index].bytes < bytes) {
     index = add(event.subject, bytes, category_in(event.value));
@@ -170,6 +192,7 @@ void Ledger::close_window(MemoryWindow window, std::int64_t step) {
     }
     return !books_.blocks[index].may_be_state;
   });
+  if (on_device_ && window == MemoryWindow::step) find_workspaces();
   report(window, step, books_.at_window_start);
   highest_closed_bytes_ = std::max(highest_closed_bytes_, books_.peak_bytes);
 
@@ -208,9 +231,10 @@ void Ledger::report(MemoryWindow window, std::int64_t step, store::BytesByCatego
   for (std::size_t done = 0; done < books_.changes.size();) {
     const std::uint32_t change = books_.changes[done];
     const Block& block = books_.blocks[change >> 1];
-    const std::size_t category = index_of(block.category);
-    live[category] += (change & 1) != 0 ? -block.bytes : block.bytes;
-    memory.max[category] = std::max(memory.max[category], live[category]);
+    block.count_in(live, (change & 1) != 0 ? -1 : 1);
+    for (const std::size_t category : {index_of(block.category), index_of(Category::other)}) {
+      memory.max[category] = std::max(memory.max[category], live[category]);
+    }
     if (++done == books_.peak_changes) memory.at_peak = live;
   }
   memory.at_end = live;
@@ -223,9 +247,9 @@ store::LargestBlocks Ledger::largest_at_peak() const {
   std::vector<store::LargeBlock> largest;
   for (const Block& block : books_.blocks) {
     if (!is_alive_at_peak(block)) continue;
-    const auto smaller =
-        std::ranges::upper_bound(largest, block.bytes, std::greater(), &store::LargeBlock::bytes);
-    largest.insert(smaller, {block.bytes, block.category, block.birth_phase});
+    const auto smaller = std::ranges::upper_bound(largest, block.described().bytes, std::greater(),
+                                                  &store::LargeBlock::bytes);
+    largest.insert(smaller, block.described());
     if (largest.size() > kLargestBlocksKept) largest.pop_back();
   }
   return {std::move(largest)};

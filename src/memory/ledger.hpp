@@ -56,12 +56,22 @@ class Ledger {
     std::int64_t bytes;
     std::uint32_t born;  ///< How many changes of the window came up to its birth; 0 if it is older.
     std::uint32_t died;  ///< The same for its death, or kAlive.
-    std::uint16_t birth_phase;
-    Category category;
-    bool may_be_state;  ///< Made by the optimizer, and not yet given a category.
-    bool seeded_again;
-    bool is_forced;  ///< Its category was forced, as a gathered parameter's is.
-    std::uint16_t module;
+    std::uint16_t birth_phase = store::id_of(Phase::startup);
+    Category category = Category::other;
+    bool may_be_state = false;  ///< Made by the optimizer, and not yet given a category.
+    bool seeded_again = false;
+    bool is_forced = false;  ///< Its category was forced, as a gathered parameter's is.
+    std::uint16_t module = store::kNoModule;
+    std::uint32_t rounding = 0;  ///< The part of `bytes` that a device's allocator is known to add.
+
+    /// `sign` is 1 to add it, and -1 to take it out.
+    void count_in(store::BytesByCategory& live, std::int64_t sign) const {
+      live[store::index_of(category)] += sign * (bytes - rounding);
+      live[store::index_of(Category::other)] += sign * rounding;
+    }
+    [[nodiscard]] store::LargeBlock described() const {
+      return {bytes - rounding, category, birth_phase};
+    }
   };
 
   /// A part of a scanned step in which one module ran.
@@ -99,8 +109,15 @@ class Ledger {
     Place peak_place;
     std::vector<Stretch> stretches;
     std::int64_t scanned_step = 0;
+    // On a device.
+    bool has_total = false;
+    std::int64_t unseen_bytes = 0;
+    std::int64_t steps = 0;
+    std::vector<Seeded> outlived_first_step;
   };
 
+  std::uint32_t unused_index();
+  void grow(std::int64_t bytes);
   std::uint32_t add(std::uint64_t address, std::int64_t bytes, Category category);
   void remove(std::uint32_t index);
   void allocate(const Event& event);
@@ -114,6 +131,13 @@ class Ledger {
   [[nodiscard]] bool is_alive_at_peak(const Block& block) const {
     return block.born <= books_.peak_changes && block.died > books_.peak_changes;
   }
+
+  // In ledger_device.cpp.
+  void set_total(std::int64_t bytes);
+  void change_unseen(std::int64_t bytes);
+  void free_on_device(const Event& event);
+  void seed_on_device(std::uint64_t address, std::int64_t bytes, Category category);
+  void find_workspaces();
 
   // In ledger_scan.cpp.
   void enter_module(std::int64_t time_ns, std::uint16_t module);
@@ -129,6 +153,7 @@ class Ledger {
   std::int64_t highest_reported_bytes_ = 0;
   std::size_t changes_reported_ = 0;
   std::uint64_t parameters_freed_ = 0;
+  bool on_device_ = false;
   bool paused_ = false;
   bool overflowed_ = false;
 };

@@ -27,8 +27,7 @@ std::vector<store::CurvePoint> Ledger::curve_from(store::BytesByCategory live) c
   std::size_t done = 0;
   const auto run_next = [&] {
     const std::uint32_t change = books_.changes[done++];
-    const Block& block = books_.blocks[change >> 1];
-    live[store::index_of(block.category)] += (change & 1) != 0 ? -block.bytes : block.bytes;
+    books_.blocks[change >> 1].count_in(live, (change & 1) != 0 ? -1 : 1);
   };
   while (done < stretches.front().changes) run_next();
   for (std::size_t i = 0; i < stretches.size(); ++i) {
@@ -50,14 +49,19 @@ std::vector<store::CurvePoint> Ledger::curve_from(store::BytesByCategory live) c
 store::ScannedMemory Ledger::scanned_memory(const store::BytesByCategory& at_start) const {
   store::ScannedMemory scan{books_.scanned_step, books_.peak_bytes, books_.peak_place.phase};
   std::map<store::ModuleId, store::BytesByCategory> by_module;
+  std::int64_t known_bytes = 0;
   for (const Block& block : books_.blocks) {
     if (!is_alive_at_peak(block)) continue;
-    by_module[block.module][store::index_of(block.category)] += block.bytes;
+    block.count_in(by_module[block.module], 1);
+    known_bytes += block.bytes;
     const auto smaller =
-        std::ranges::upper_bound(scan.largest, block.bytes, std::greater(),
+        std::ranges::upper_bound(scan.largest, block.described().bytes, std::greater(),
                                  [](const store::ScannedBlock& kept) { return kept.block.bytes; });
-    scan.largest.insert(smaller, {{block.bytes, block.category, block.birth_phase}, block.module});
+    scan.largest.insert(smaller, {block.described(), block.module});
     if (scan.largest.size() > kScannedBlocksKept) scan.largest.pop_back();
+  }
+  if (const std::int64_t unseen_bytes = books_.peak_bytes - known_bytes; unseen_bytes > 0) {
+    by_module[store::kNoModule][store::index_of(Category::other)] += unseen_bytes;
   }
   for (const auto& [module, bytes] : by_module) scan.at_peak.push_back({module, bytes});
   scan.curve = curve_from(at_start);

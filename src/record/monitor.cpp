@@ -65,8 +65,13 @@ void Monitor::run() {
 void Monitor::replay() {
   queue_.drain([this](const memory::Event& event) {
     if (event.kind == memory::EventKind::restart) losses_made_good_ = event.value;
+    if (event.kind == memory::EventKind::leave_host) {
+      peak_bytes_ = 0;
+      journal_.write(store::DeviceMemoryBegins{windows_written_});
+    }
     ledger_.apply(event);
   });
+  write_allocator_state();
   parameters_freed_ = ledger_.parameters_freed();
   if (queue_.losses() > 0) {
     journal_.write_fault("memory.steps",
@@ -83,12 +88,36 @@ void Monitor::replay() {
 void Monitor::write(const memory::WindowReport& report) {
   if (needs_restart()) return;
   last_report_ = steady_clock::now();
-  if (report.memory.window != store::MemoryWindow::provisional) {
-    peak_bytes_ = std::max(peak_bytes_.load(), store::total(report.memory.at_peak));
+  const bool is_closed = report.memory.window != store::MemoryWindow::provisional;
+  if (is_closed) peak_bytes_ = std::max(peak_bytes_.load(), store::total(report.memory.at_peak));
+  if (journal_.write(report.memory)) {
+    if (is_closed) ++windows_written_;
+    if (!report.largest.blocks.empty()) journal_.write(report.largest);
   }
-  if (journal_.write(report.memory) && !report.largest.blocks.empty())
-    journal_.write(report.largest);
   if (report.scan) journal_.write(*report.scan);
+}
+
+void Monitor::write_counted(const store::Memory& memory) {
+  peak_bytes_ = std::max(peak_bytes_.load(), store::total(memory.at_peak));
+  journal_.write(memory);
+}
+
+void Monitor::write_allocator_state() {
+  using store::AllocatorField;
+  const memory::DeviceLevels& levels = queue_.device_levels();
+  store::AllocatorState state;
+  if (const std::int64_t peak = levels.peak_reserved; peak >= 0) {
+    state.figures.add(AllocatorField::peak_reserved_bytes, peak);
+  }
+  if (const std::int64_t refused = levels.refused; refused >= 0) {
+    state.figures.add(AllocatorField::refused_bytes, refused);
+    state.figures.add(AllocatorField::allocated_at_refusal_bytes,
+                      levels.allocated_at_refusal.load());
+    state.figures.add(AllocatorField::reserved_at_refusal_bytes, levels.reserved_at_refusal.load());
+  }
+  if (state.figures != allocator_written_.figures && journal_.write(state)) {
+    allocator_written_ = state;
+  }
 }
 
 void Monitor::sample() {

@@ -11,6 +11,7 @@
 #include "memory/ledger.hpp"
 #include "record/clock.hpp"
 #include "record/journal.hpp"
+#include "store/device_records.hpp"
 #include "system/memory_limit.hpp"
 
 namespace stepscope::record {
@@ -30,12 +31,15 @@ class Monitor {
   [[nodiscard]] std::int64_t peak_bytes() const { return peak_bytes_; }
   /// Waits, briefly, until the events so far are in the ledger.
   void catch_up() const;
+  /// Writes a window that comes from torch's counters, while the ledger is paused.
+  void write_counted(const store::Memory& memory);
 
  private:
   void run();
   void replay();
   void write(const memory::WindowReport& report);
   void sample();
+  void write_allocator_state();
 
   AttemptClock clock_;
   Journal& journal_;
@@ -43,6 +47,8 @@ class Monitor {
   memory::Ledger ledger_;
   system::MemoryLimit limit_;
   std::chrono::steady_clock::time_point last_report_ = std::chrono::steady_clock::now();
+  std::uint64_t windows_written_ = 0;
+  store::AllocatorState allocator_written_;
   std::atomic<std::uint64_t> losses_made_good_{0};
   std::atomic<std::uint64_t> parameters_freed_{0};
   std::atomic<std::int64_t> peak_bytes_{0};

@@ -85,6 +85,40 @@ bool Recorder::attach_tap(memory::TapPoint point) {
   return parts_->tap != nullptr;
 }
 
+bool Recorder::attach_cuda_tap(int device_index, std::string_view library) {
+  detach_tap();
+  parts_->cuda_tap = memory::CudaTap::attach(device_index, memory_events(), library);
+  return parts_->cuda_tap != nullptr;
+}
+
+void Recorder::detach_tap() {
+  parts_->tap.reset();
+  parts_->cuda_tap.reset();
+}
+
+void Recorder::restart_ledger() {
+  memory_events().push({memory::EventKind::restart, 0, memory_events().losses()});
+  if (parts_->cuda_tap) parts_->cuda_tap->restate_total();
+}
+
+void Recorder::leave_host_memory() {
+  detach_tap();
+  memory_events().push({memory::EventKind::leave_host});
+  // The host's last windows must be written before any from counters.
+  monitor().catch_up();
+}
+
+void Recorder::saw_counters(const memory::Counters& counters) {
+  if (const auto memory = parts_->counted.read(counters, steps().last_step())) {
+    parts_->monitor->write_counted(*memory);
+  }
+}
+
+void Recorder::sample_device(std::string uuid, std::string library) {
+  parts_->device_sampler = std::make_unique<DeviceSampler>(
+      clock_, journal(), memory_events().device_levels(), std::move(uuid), std::move(library));
+}
+
 bool Recorder::stop(Status status, const std::string& reason) {
   if (fork_.forked() || closed_.exchange(true)) return false;
   const bool clean = status == Status::finished;
@@ -95,6 +129,7 @@ bool Recorder::stop(Status status, const std::string& reason) {
 }
 
 bool Recorder::finish() {
+  parts_->device_sampler.reset();
   parts_->monitor.reset();
   parts_->queue_lease.reset();
   const store::Position last = journal().position().load();

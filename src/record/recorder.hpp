@@ -9,9 +9,12 @@
 #include <span>
 #include <string>
 
+#include "memory/counted_memory.hpp"
 #include "memory/cpu_tap.hpp"
+#include "memory/cuda_tap.hpp"
 #include "memory/event_queue.hpp"
 #include "record/attempt.hpp"
+#include "record/device_sampler.hpp"
 #include "record/journal.hpp"
 #include "record/monitor.hpp"
 #include "record/names.hpp"
@@ -54,7 +57,17 @@ class Recorder {
   [[nodiscard]] const Monitor& monitor() const { return *parts_->monitor; }
   /// Replaces any tap that is attached. False if the new one could not be.
   bool attach_tap(memory::TapPoint point);
-  void detach_tap() { parts_->tap.reset(); }
+  bool attach_cuda_tap(int device_index, std::string_view library);
+  void detach_tap();
+  /// Empties the ledger, which must then be seeded.
+  void restart_ledger();
+
+  /// From now on memory means a device's. The ledger is paused until it is restarted.
+  void leave_host_memory();
+  memory::CountedMemory& counted_memory() { return parts_->counted; }
+  void saw_counters(const memory::Counters& counters);
+  /// Starts sampling an NVIDIA device in the background.
+  void sample_device(std::string uuid, std::string library);
 
   /// Stops recording. It does not wait, so it may be called with a lock held that `finish` may not.
   bool stop(Status status, const std::string& reason);
@@ -81,6 +94,9 @@ class Recorder {
     SeriesNames series_names{journal};
     PhaseNames phase_names{journal};
     std::unique_ptr<memory::CpuTap> tap;
+    std::unique_ptr<memory::CudaTap> cuda_tap;
+    memory::CountedMemory counted{queue.device_levels()};
+    std::unique_ptr<DeviceSampler> device_sampler;
   };
 
   Recorder(const Attempt& attempt, const RunOptions& options);

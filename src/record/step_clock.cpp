@@ -62,14 +62,19 @@ void StepClock::advance() {
   }
 }
 
-/// Tells the ledger, and any reader of the ring, where the training thread is.
+/// Tells the ledger, the device and any reader of the ring where the training thread is.
 void StepClock::publish() {
   const bool under_way = book_.is_open() || held_;
   PhaseId phase = current_phase();
   if (is_inside_step(phase) && !under_way && !book_.has_step()) phase = id_of(Phase::startup);
   const std::int64_t step = under_way ? current_step() : last_step();
   position_.since_ns.store(now_ns_, kRelaxed);
+  tell_ledger(phase, step);
+  // Last, since it may run Python, and so a signal handler.
+  if (device_) device_->enter({phase, held_.has_value()}, now_ns_);
+}
 
+void StepClock::tell_ledger(PhaseId phase, std::int64_t step) {
   const memory::Event event{memory::EventKind::phase, static_cast<std::uint64_t>(step),
                             memory::with_category(phase, category_of_new_blocks(phase))};
   if (event.subject == published_.subject && event.value == published_.value) return;
@@ -107,6 +112,7 @@ void StepClock::release_held(std::optional<PhaseId> as) {
     begin_ns += duration_ns;
   }
   held_.reset();
+  if (device_) device_->release_held(as);
 }
 
 /// No training pass came for what is held. It belongs with what went before it.
@@ -127,6 +133,7 @@ void StepClock::ensure_step() {
   if (!book_.is_open()) {
     if (book_.take_was_outside()) close_memory_window(MemoryWindow::between, last_step());
     book_.open_step(held_ ? held_->begin_ns : now_ns_);
+    if (device_) device_->open_step();
     for (Scope& scope : scopes_) scope.holds_steps = !is_inside_step(scope.phase);
   }
   release_held(std::nullopt);
@@ -135,6 +142,7 @@ void StepClock::ensure_step() {
 void StepClock::close_step(StepOutcome outcome, std::optional<std::int64_t> number) {
   const std::int64_t step = number.value_or(current_step());
   book_.close_step(outcome, step, tokens_.take(), now_ns_);
+  if (device_) device_->close_step(step);
   book_.take_was_outside();
   close_memory_window(MemoryWindow::step, step);
   skipped_ = false;
@@ -265,6 +273,7 @@ void StepClock::abandon_step() {
   advance();
   release_held(std::nullopt);
   book_.close_step(StepOutcome::unfinished, {}, tokens_.take(), now_ns_);
+  if (device_) device_->close_step(current_step());
   close_memory_window(MemoryWindow::part, current_step());
   in_optimizer_ = false;
   micro_batch_ = 0;
@@ -302,7 +311,13 @@ std::optional<std::int64_t> StepClock::count_tokens(const TokenCounts& counts) {
   return tokens_.add_given(counts, book_.has_step() && !book_.is_open() && !held_);
 }
 
+void StepClock::start_device_clock(std::unique_ptr<DeviceEvents> events) {
+  if (device_) return;
+  device_ = std::make_unique<DeviceClock>(std::move(events), book_, held_.has_value());
+}
+
 std::int64_t StepClock::finish(bool clean) {
+  finish_device_clock(/*wait=*/false);
   if (clean && scopes_.empty() && (book_.has_step() || book_.is_open())) {
     // Nothing marks the end of the last step's tail. It gets as long as the tail before it took.
     const bool in_tail = !book_.is_open() && !held_ && stage_ == Phase::other;

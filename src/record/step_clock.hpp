@@ -15,12 +15,14 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "memory/event_queue.hpp"
 #include "record/clock.hpp"
+#include "record/device_clock.hpp"
 #include "record/journal.hpp"
 #include "record/scan_marks.hpp"
 #include "record/step_tokens.hpp"
@@ -63,6 +65,13 @@ class StepClock {
   /// Returns the step that they went to; nothing inside an evaluation.
   std::optional<std::int64_t> count_tokens(const TokenCounts& counts);
 
+  /// Times phases on a device too, from now on. Only the first call has an effect.
+  void start_device_clock(std::unique_ptr<DeviceEvents> events);
+  /// `wait` is for a run that finished: after a failure the device may never answer.
+  void finish_device_clock(bool wait) {
+    if (device_) device_->finish(wait);
+  }
+
   /// Books all time up to now, and returns now. `clean` is false if training was cut off.
   std::int64_t finish(bool clean);
 
@@ -99,6 +108,7 @@ class StepClock {
 
   void advance();
   void publish();
+  void tell_ledger(store::PhaseId phase, std::int64_t step);
   void enter(Phase stage);
   void leave(Phase next_stage);
   Held& hold();
@@ -114,6 +124,7 @@ class StepClock {
   ScanMarks marks_;
   TimeBook book_;
   StepTokens tokens_;
+  std::unique_ptr<DeviceClock> device_;
 
   std::int64_t now_ns_ = 0;
   Phase stage_ = Phase::other;

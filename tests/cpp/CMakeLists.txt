@@ -11,6 +11,13 @@ foreach(binding lazy now)
 endforeach()
 target_compile_options(fake_c10_now PRIVATE -fno-plt)
 
+# And two that stand in for a GPU's.
+foreach(fake c10_cuda nvml)
+  add_library(fake_${fake} MODULE fakes/${fake}.cpp)
+  set_target_properties(fake_${fake} PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_compile_features(fake_${fake} PRIVATE cxx_std_20)
+endforeach()
+
 # The tests are one translation unit for each batch of files, and not optimised: parsing GoogleTest
 # once for each file would cost more than running them all.
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
@@ -20,5 +27,5 @@ target_compile_options(stepscope_tests PRIVATE -O0)
 target_compile_definitions(stepscope_tests PRIVATE FAKES_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
 target_link_libraries(stepscope_tests
   PRIVATE stepscope stepscope_private GTest::gtest_main ${CMAKE_DL_LIBS})
-add_dependencies(stepscope_tests fake_c10_lazy fake_c10_now)
+add_dependencies(stepscope_tests fake_c10_lazy fake_c10_now fake_c10_cuda fake_nvml)
 gtest_discover_tests(stepscope_tests DISCOVERY_MODE PRE_TEST)

@@ -1,25 +1,120 @@
-"""Follows the accelerator that a model trains on."""
+"""Follows the accelerator that a model trains on: its events, its counters and its driver."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.compiler import is_compiling
+
+from stepscope._guard import guarded
+from stepscope._torch.accelerator import Accelerator
 
 if TYPE_CHECKING:
-    import torch
-
     from stepscope._core import Recorder
+
+NVML_LIBRARY = "libnvidia-ml.so.1"
+
+_DEVICE_TIME = "time.device_phases_s"
+
+
+def accelerators_of(models: list[torch.nn.Module]) -> list[torch.device]:
+    """In the order of the parameters that lie on them."""
+    devices = dict.fromkeys(p.device for model in models for p in model.parameters())
+    return [device for device in devices if device.type not in ("cpu", "meta")]
+
+
+class Events:
+    """The pool of timing events that the native device clock records and reads."""
+
+    def __init__(self, recorder: Recorder, accelerator: Accelerator) -> None:
+        self.recorder = recorder
+        self._accelerator = accelerator
+        self._pool: list[Any] = []
+
+    def _is_off_limits(self) -> bool:
+        return is_compiling() or self._accelerator.is_capturing()
+
+    @guarded(_DEVICE_TIME)
+    def record(self, slot: int) -> bool:
+        if self._is_off_limits():
+            return False
+        if slot == len(self._pool):
+            self._pool.append(self._accelerator.module.Event(enable_timing=True))
+        self._accelerator.mark(self._pool[slot])
+        return True
+
+    @guarded(_DEVICE_TIME)
+    def elapsed_ms(self, first: int, second: int) -> float | None:
+        start, end = self._pool[first], self._pool[second]
+        if self._is_off_limits() or not (end.query() and start.query()):
+            return None
+        return float(start.elapsed_time(end))
+
+    @guarded(_DEVICE_TIME)
+    def wait_for(self, slot: int) -> None:
+        if not self._is_off_limits():
+            self._pool[slot].synchronize()
 
 
 class DeviceWatch:
     def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self.is_on = False
+        self.recorder = recorder
+        self.accelerator: Accelerator | None = None
+        self.is_on = False  # Whether memory comes from torch's counters.
+        self._is_closed = False
 
+    @guarded(_DEVICE_TIME)
     def follow(self, models: list[torch.nn.Module]) -> None:
         """Called at each walk of the models, before memory is seeded."""
+        devices = accelerators_of(models)
+        if not devices or self._is_closed:
+            return
+        if self.accelerator is None:
+            accelerator = Accelerator(devices[0])
+            if accelerator.is_capturing():
+                return
+            self.accelerator = accelerator
+            self._start(accelerator)
+        if devices != [self.accelerator.device]:
+            self.recorder.gap(
+                "memory.device",
+                f"the model lies on {', '.join(map(str, devices))}; memory and device time are "
+                f"of {self.accelerator.device} alone",
+            )
 
+    def _start(self, accelerator: Accelerator) -> None:
+        name, uuid, total_bytes = accelerator.describe()
+        self.recorder.note_device(name, uuid, total_bytes)
+        kind = accelerator.device.type
+        if kind == "cuda":
+            self.recorder.start_device_clock(Events(self.recorder, accelerator))
+        else:
+            self.recorder.gap(
+                _DEVICE_TIME, f"on {kind} all times are the host's, and a device runs behind it"
+            )
+        if kind == "cuda" and uuid:
+            self.recorder.sample_device(uuid, NVML_LIBRARY)
+        else:
+            self.recorder.gap("ranks.device", "only an NVIDIA device with a UUID is sampled")
+
+    def read_counters(self) -> bool:
+        """Takes torch's counters now, and after every step. False if there are none."""
+        counters = self.accelerator.counters() if self.accelerator else None
+        self.is_on = counters is not None
+        if counters is not None:
+            self.recorder.saw_counters(*counters)
+            if counters.peak_allocated is None:
+                self.recorder.gap("memory", "torch keeps no peak for this device")
+        return self.is_on
+
+    @guarded("memory")
     def after_step(self) -> None:
         """Called only while `is_on`."""
+        if self.accelerator and not self.accelerator.is_capturing():
+            self.read_counters()
 
     def close(self, *, finished: bool) -> None:
         """Called before the last walk. After a failure the device may never answer."""
+        self._is_closed = True
+        self.recorder.finish_device_clock(finished)

@@ -14,12 +14,26 @@ from stepscope._torch.dispatch_tap import DispatchTap
 if TYPE_CHECKING:
     from torch.nn import Module
 
+    from stepscope._torch.accelerator import Accelerator
     from stepscope._torch.device import DeviceWatch
 
 Category = Recorder.Category
 
 # Best first. Without either, only scanned steps are measured, through a dispatch mode.
 NATIVE_TAPS = ("allocator", "libc")
+
+CUDA_ALLOCATOR_LIBRARY = "libc10_cuda.so"
+# An accelerator's fallback, which needs no ledger.
+_COUNTERS = "counters"
+
+_SHORTFALLS = {
+    "dispatch": "torch's allocator could not be tapped, or another open run has it; memory is "
+    "of scanned steps without torch.compile only, and leaves out kernels' scratch",
+    _COUNTERS: "the device's allocator could not be tapped, or another open run has it; memory is "
+    "from torch's counters, so a step's peak is the highest since they were last reset, its phase "
+    "is not known, and all of it but the parameters is under other",
+    "": "the device's allocator could not be tapped, and keeps no counters",
+}
 
 # Walking the model catches what the ledger cannot infer, such as state loaded mid-run.
 _SEED_EVERY_STEPS = 256
@@ -35,16 +49,17 @@ def tensors_in(state: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
 
 
-def host_storages(tensors: Iterable[torch.Tensor]) -> Iterator[torch.UntypedStorage]:
+def storages_of(
+    tensors: Iterable[torch.Tensor], is_wanted: Callable[[torch.Tensor], bool]
+) -> Iterator[torch.UntypedStorage]:
     for tensor in tensors:
         for part in compat.dense_parts(tensor):
-            if part.is_cpu and (storage := part.untyped_storage()).nbytes():
+            if is_wanted(part) and (storage := part.untyped_storage()).nbytes():
                 yield storage
 
 
-def _training_device(parameters: list[torch.Tensor]) -> torch.device:
-    devices = (parameter.device for parameter in parameters)
-    return next((d for d in devices if d.type not in ("cpu", "meta")), torch.device("cpu"))
+def host_storages(tensors: Iterable[torch.Tensor]) -> Iterator[torch.UntypedStorage]:
+    return storages_of(tensors, lambda part: part.is_cpu)
 
 
 class MemoryWatch:
@@ -54,7 +69,8 @@ class MemoryWatch:
         self._method = next(filter(self._attach, NATIVE_TAPS), "dispatch")
         self._reader = TensorReader(recorder, torch.Tensor)
         self._dispatch: DispatchTap | None = None
-        self._noted: tuple[str, str] | None = None
+        self._accelerator: Accelerator | None = None  # Once memory is of one.
+        self._is_noted = False
         self._parameters_freed = 0
         self._seed_until_step = recorder.last_step + 1
         self.is_untapped = self._method == "dispatch"
@@ -78,11 +94,6 @@ class MemoryWatch:
         """Names every block that the models and optimizers own, those older than the tap too."""
         parameters: list[torch.Tensor] = [p for model in models for p in model.parameters()]
         parameters += (p for o in optimizers for group in o.param_groups for p in group["params"])
-        self._note_device(_training_device(parameters))
-        if not self.is_measuring:
-            return
-        if self._recorder.ledger_needs_restart():
-            self._recorder.restart_ledger()
         owned = {
             # In this order: an optimizer's state may refer to the parameters themselves.
             Category.optimizer: (
@@ -91,41 +102,75 @@ class MemoryWatch:
             Category.gradients: (p.grad for p in parameters if p.is_leaf and p.grad is not None),
             Category.parameters: [*parameters, *(b for model in models for b in model.buffers())],
         }
-        for category, tensors in owned.items():
-            for storage in host_storages(tensors):
-                self._recorder.seed(storage.data_ptr(), storage.nbytes(), category)
-                if self._dispatch is not None:
-                    self._dispatch.follow(storage)
-        self._recorder.seeds_complete()
+        moved_to = None if self._accelerator else self._device.accelerator
+        if moved_to is not None:
+            self._move_to(moved_to)
+        if self._method == _COUNTERS:
+            for category, tensors in owned.items():
+                sizes = {s.data_ptr(): s.nbytes() for s in self._storages(tensors)}
+                self._recorder.saw_owned(category, sum(sizes.values()))
+            if moved_to is not None and not self._device.read_counters():
+                self._method = ""
+        elif self.is_measuring:
+            if self._recorder.ledger_needs_restart():
+                self._recorder.restart_ledger()
+            for category, tensors in owned.items():
+                self.name_blocks(tensors, category)
+            self._recorder.seeds_complete()
+        if moved_to is not None or not self._is_noted:
+            self._note_method()
 
-    def _note_device(self, device: torch.device) -> None:
-        if device.type != "cpu" and self._method:
-            self._method = ""
-            self._recorder.detach_tap()
-            self._recorder.pause_ledger()
-            self._recorder.gap(
-                "memory", f"this version measures CPU memory only, not {device.type}"
-            )
-            self._recorder.gap(
-                "time.device_phases_s",
-                "this version measures host time only, and a device runs behind the host",
-            )
-        if self._noted != (str(device), self._method):
-            self._noted = (str(device), self._method)
-            self._recorder.note_memory(*self._noted)
-            if self._method == "dispatch":
-                self._recorder.gap(
-                    "memory",
-                    "torch's allocator could not be tapped, or another open run has it; memory is "
-                    "of scanned steps without torch.compile only, and leaves out kernels' scratch",
-                )
+    def name_blocks(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
+        """Gives a category to those of the tensors' storages that are on the training device.
+
+        On the CPU, a block older than the tap is forgotten unless it is named before each `seed`.
+        """
+        for storage in self._storages(tensors) if self.is_measuring else ():
+            self._recorder.seed(storage.data_ptr(), storage.nbytes(), category)
+            if self._dispatch is not None:
+                self._dispatch.follow(storage)
+
+    def _storages(self, tensors: Iterable[torch.Tensor]) -> Iterator[torch.UntypedStorage]:
+        if self._accelerator is None:
+            return host_storages(tensors)
+        return storages_of(tensors, self._accelerator.holds)
+
+    def _move_to(self, accelerator: Accelerator) -> None:
+        self.end_step()
+        self._accelerator, self._method, self.is_untapped = accelerator, _COUNTERS, False
+        self._recorder.leave_host_memory()
+        if accelerator.device.type == "cuda" and self._attach_cuda(accelerator):
+            self._method = "allocator"
+            self._recorder.restart_ledger()
+
+    def _attach_cuda(self, accelerator: Accelerator) -> bool:
+        if not self._recorder.attach_cuda_tap(accelerator.device.index, CUDA_ALLOCATOR_LIBRARY):
+            return False
+        # Another thread may allocate between the two readings, so a mismatch gets more tries.
+        for _ in range(3):
+            before = self._recorder.memory_events()
+            accelerator.touch_allocator()
+            if self._recorder.memory_events() < before + 2:
+                break
+            counters = accelerator.counters()
+            if counters is not None and counters.allocated == self._recorder.tapped_bytes():
+                return True
+        self._recorder.detach_tap()
+        return False
+
+    def _note_method(self) -> None:
+        self._is_noted = True
+        device = str(self._accelerator.device) if self._accelerator else "cpu"
+        self._recorder.note_memory(device, self._method)
+        if self._method in _SHORTFALLS:
+            self._recorder.gap("memory", _SHORTFALLS[self._method])
 
     def wants_seed(self, step: int) -> bool:
         """Whether the end of this step is worth a walk of the model."""
         if (freed := self._recorder.parameters_freed()) != self._parameters_freed:
             self._parameters_freed = freed
             self._seed_until_step = step + _SEED_STEPS_AFTER_REPLACEMENT
-        return self.is_measuring and (
+        return (self.is_measuring or self._method == _COUNTERS) and (
             step <= self._seed_until_step
             or step % _SEED_EVERY_STEPS == 0
             or self._recorder.is_scanned(step)
@@ -135,8 +180,7 @@ class MemoryWatch:
     def tag_gradients(self, parameter_lists: list[list[torch.Tensor]]) -> None:
         for parameters in parameter_lists if self.is_measuring else ():
             if unusual := self._reader.tag_gradients(parameters):
-                for storage in host_storages(unusual):
-                    self._recorder.seed(storage.data_ptr(), storage.nbytes(), Category.gradients)
+                self.name_blocks(unusual, Category.gradients)
 
     def begin_step(self, models: Callable[[], list[Module]]) -> bool:
         """Starts the dispatch fallback if this step needs it. The caller then seeds."""

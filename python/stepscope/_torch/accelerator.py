@@ -1,0 +1,68 @@
+"""torch's public interface to one accelerator. Nothing here waits for it or resets a counter."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import torch
+
+
+class Counters(NamedTuple):
+    allocated: int
+    reserved: int
+    peak_allocated: int | None = None
+    peak_reserved: int | None = None
+
+
+class Accelerator:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        # Some back ends, such as XLA's, have no module.
+        self.module: Any = getattr(torch, device.type, None)
+
+    def is_capturing(self) -> bool:
+        """An event would become part of a graph that is being captured, and a query spoil it."""
+        ask = getattr(self.module, "is_current_stream_capturing", None)
+        return ask is not None and bool(ask())
+
+    def mark(self, event: Any) -> Any:
+        """Puts an event behind the work that is queued on this thread's stream, and returns it."""
+        if hasattr(self.module, "current_stream"):
+            event.record(self.module.current_stream(self.device))
+        else:
+            event.record()
+        return event
+
+    def describe(self) -> tuple[str, str, int]:
+        """Its name, its UUID and its memory. The last two may be empty and 0."""
+        describe = getattr(self.module, "get_device_properties", None)
+        about = describe(self.device) if describe else None
+        return (
+            str(getattr(about, "name", self.device.type)),
+            str(getattr(about, "uuid", "")),
+            int(getattr(about, "total_memory", 0)),
+        )
+
+    def counters(self) -> Counters | None:
+        """None if its allocator keeps none."""
+        if hasattr(self.module, "current_allocated_memory"):
+            return Counters(
+                self.module.current_allocated_memory(), self.module.driver_allocated_memory()
+            )
+        try:
+            stats = self.module.memory_stats(self.device)
+            return Counters(
+                stats["allocated_bytes.all.current"],
+                stats["reserved_bytes.all.current"],
+                stats["allocated_bytes.all.peak"],
+                stats["reserved_bytes.all.peak"],
+            )
+        except (AttributeError, KeyError, RuntimeError):  # A pluggable allocator raises the last.
+            return None
+
+    def touch_allocator(self) -> None:
+        """Allocates a small block and frees it. No kernel runs."""
+        torch.UntypedStorage(64, device=self.device)  # type: ignore[no-untyped-call]
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return tensor.device == self.device
