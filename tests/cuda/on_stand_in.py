@@ -1,0 +1,132 @@
+"""Tests that test_cuda_build.py runs in a process with runtime.c preloaded."""
+
+import ctypes
+import gc
+
+import pytest
+import torch
+from gpu_job import Job
+
+import stepscope
+from programs import gaps_of
+
+stand_in = ctypes.CDLL("libcuda.so.1")
+KERNEL_S = 0.001
+
+
+class TestCaching:
+    def test_a_workspace_is_other(self, tmp_path):
+        """This comes first, since cuBLAS takes its workspaces once."""
+        job = Job()
+        memory = job.summary(tmp_path)["memory"]
+        weights = sum(parameter.nbytes for parameter in job.network.parameters())
+        unowned = torch.cuda.memory_allocated() - 3 * weights
+        assert unowned > 2**20
+        assert memory["peak_bytes"] == torch.cuda.max_memory_allocated()
+        assert memory["at_peak_bytes"]["other"] == pytest.approx(unowned, abs=2048)
+
+    def test_device_time_is_the_kernels_and_the_host_never_waits(self, tmp_path):
+        job, kernels = Job(), {"forward": 0, "backward": 0, "optimizer": 0}
+
+        def counted(phase, work):
+            before = stand_in.fake_kernels()
+            result = work()
+            kernels[phase] += stand_in.fake_kernels() - before
+            return result
+
+        def train(run):
+            waits = stand_in.fake_waits()
+            stand_in.fake_queue(ctypes.c_double(3000))  # So that it never runs dry.
+            for _ in range(4):
+                loss = counted("forward", lambda: job.network(**job.batch))
+                counted("backward", loss.backward)
+                counted("optimizer", job.optimizer.step)
+                run.log({"loss": loss})
+            assert stand_in.fake_waits() == waits
+
+        job.step()
+        time = job.summary(tmp_path, train)["time"]
+        assert min(kernels.values()) > 0
+        for phase, count in kernels.items():
+            assert time["device_phases_s"][phase] == pytest.approx(count * KERNEL_S, abs=1e-5)
+        assert time["device_idle_s"] == 0
+
+    def test_our_peak_stands_when_torchs_is_reset(self, tmp_path):
+        job, peaks = Job(), []
+
+        def train(run):
+            job.train(run, 2)
+            torch.empty(2**28, dtype=torch.uint8, device="cuda")
+            peaks.append(torch.cuda.max_memory_allocated())
+            torch.cuda.reset_peak_memory_stats()
+            job.train(run, 2)
+
+        assert job.summary(tmp_path, train)["memory"]["peak_bytes"] == peaks[0]
+        assert torch.cuda.max_memory_allocated() < peaks[0]
+
+    def test_recomputed_tensors_are_activations(self, tmp_path):
+        job, calls = Job(), []
+        forward = job.network.forward
+
+        def wider_the_second_time(**batch):
+            calls.append(None)
+            wide = torch.empty(
+                2**28 if len(calls) % 2 == 0 else 1, dtype=torch.uint8, device="cuda"
+            )
+            return forward(**batch) * wide.numel()
+
+        job.network.forward = lambda **batch: torch.utils.checkpoint.checkpoint(
+            wider_the_second_time, **batch, use_reentrant=False
+        )
+        largest = job.summary(tmp_path)["memory"]["largest"][0]
+        assert (largest["bytes"], largest["category"]) == (2**28, "activations")
+
+    def test_no_event_is_touched_during_a_capture(self, tmp_path, lenient):
+        job = Job()
+
+        def train(run):
+            job.train(run, 3)
+            stand_in.fake_capture(1)
+            job.network(**job.batch).backward()
+            stand_in.fake_capture(0)
+            job.train(run, 3)
+
+        summary = job.summary(tmp_path, train)
+        assert stand_in.fake_calls_in_capture() == 0
+        assert summary["time"]["device_phases_s"]["forward"] > 0
+        assert "leaves out" in gaps_of(summary)["time.device_phases_s"]
+
+    def test_a_compiled_model_compiles_once(self, tmp_path):
+        job, graphs = Job(), []
+        job.network = torch.compile(
+            job.network, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True
+        )
+        summary = job.summary(tmp_path)
+        assert len(graphs) == 1
+        assert "time.device_phases_s" not in gaps_of(summary)
+
+    def test_nvml_finds_the_device_by_torchs_uuid(self, tmp_path):
+        assert Job().summary(tmp_path)["ranks"][0]["device"]["index"] == 2
+
+    def test_the_profiler_sees_the_same_allocations(self, tmp_path):
+        def sizes():
+            cpu = [torch.profiler.ProfilerActivity.CPU]
+            with torch.profiler.profile(activities=cpu, profile_memory=True) as profile:
+                torch.empty(1024, device="cuda")
+            events = profile.profiler.kineto_results.events()
+            return [event.nbytes() for event in events if event.name() == "[memory]"]
+
+        job = Job()
+        gc.collect()
+        with stepscope.start(tmp_path) as run:
+            run.watch(job.network, job.optimizer)
+            assert sizes() == [4096, -4096]
+
+
+class TestAsynchronous:
+    def test_memory_comes_from_the_counters(self, tmp_path):
+        summary = Job().summary(tmp_path)
+        assert torch.cuda.get_allocator_backend() == "cudaMallocAsync"
+        assert summary["memory"]["method"] == "counters"
+        assert summary["memory"]["peak_bytes"] == torch.cuda.max_memory_allocated() > 0
+        assert summary["time"]["device_phases_s"]["forward"] > 0
