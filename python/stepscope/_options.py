@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ class Options(NamedTuple):
     trackers: tuple[dict[str, Any], ...] = ()
     log_strategy: str = "main"
     artifact_digests: bool = False
+    peak_flops: float | None = None
 
 
 def whole_number(value: Any, lowest: int) -> int:
@@ -43,6 +46,19 @@ def _seconds(value: Any) -> float:
     if not float(value) >= 0:
         raise ValueError
     return float(value)
+
+
+def _flop_rate(value: Any) -> float:
+    factor = 1.0
+    if isinstance(value, str):
+        text = re.sub(r"\s|,(?=\d{3}(?!\d))", "", value).lower()
+        if match := re.fullmatch(r"(.*[\d.])([gtp]|giga|tera|peta)?(flops?(/s)?)?", text):
+            value = match[1]
+            factor = {"g": 1e9, "t": 1e12, "p": 1e15}[match[2][0]] if match[2] else 1.0
+    # No device is this slow, so such a number was meant as TFLOPS.
+    if isinstance(value, bool) or not 1e5 <= float(value) * factor < math.inf:
+        raise ValueError
+    return float(value) * factor
 
 
 def _switch(value: Any) -> bool:
@@ -73,6 +89,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str | None]] = {
     "trackers": (_trackers, None),
     "log_strategy": (_strategy, "main, node or all"),
     "artifact_digests": (_switch, "true or false"),
+    "peak_flops": (_flop_rate, "one device's FLOP/s, such as 989e12 or '989 TFLOPS'"),
 }
 
 

@@ -1,7 +1,157 @@
+// Prices each batch. python/stepscope/_torch/flops works out the costs, which is seldom needed.
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
 #include "bindings/bindings.hpp"
+#include "store/flops_records.hpp"
 
 namespace stepscope::bindings {
+namespace {
 
-void bind_flops(nb::module_&, RecorderClass&) {}
+using namespace nb::literals;
+using record::FlopCost;
+using record::FlopTerm;
+using record::Scale;
+using record::Stream;
+using Count = std::optional<std::int64_t>;
+using Extents = std::array<std::pair<double, double>, 3>;
+using Terms = std::vector<std::tuple<Scale, Stream, Stream, double>>;
+
+std::vector<FlopTerm> to_terms(const Terms& terms) {
+  std::vector<FlopTerm> result;
+  result.reserve(terms.size());
+  for (const auto& [scale, stream, keys, flops] : terms) {
+    result.push_back({scale, stream, keys, flops});
+  }
+  return result;
+}
+
+std::optional<FlopCost> to_cost(const std::optional<Terms>& terms, double added_tokens) {
+  if (!terms) return std::nullopt;
+  return FlopCost(to_terms(*terms), added_tokens);
+}
+
+/// Spreads `value` over all bits of a running hash.
+std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15;
+  return hash ^ (hash >> 32);
+}
+
+class FlopMeter {
+ public:
+  explicit FlopMeter(record::Recorder& recorder) : recorder_(recorder) {}
+
+  /// `owners` are weak references to the modules that have parameters. A weak reference to a
+  /// parameter itself would make torch refuse to swap it.
+  void follow(nb::list owners, std::uint64_t weights) {
+    owners_ = std::move(owners);
+    weights_ = weights;
+  }
+
+  void hold(const Extents& extents, std::optional<double> document_pairs, Count given_for) {
+    if (!recorder_.is_active()) return;
+    record::BatchSize size{.document_pairs = document_pairs};
+    for (std::size_t i = 0; i < extents.size(); ++i) {
+      size.streams[i] = {extents[i].first, extents[i].second};
+    }
+    if (given_for) return flops().hold_given(*given_for, size);
+    flops().hold(size);
+  }
+
+  bool price(nb::handle model) {
+    if (!recorder_.is_active()) return true;
+    return flops().price(mix(trainable_set(), reinterpret_cast<std::uintptr_t>(model.ptr())));
+  }
+
+  void learn(const std::optional<Terms>& terms, double added_tokens) {
+    if (recorder_.is_active()) flops().learn(to_cost(terms, added_tokens));
+  }
+
+  void learn_from_pass(const Terms& terms, double added_tokens) {
+    if (!recorder_.is_active() || flops().held() == nullptr) return;
+    flops().learn(FlopCost::of_pass(to_terms(terms), added_tokens, *flops().held()));
+  }
+
+  void set_cost_of_counts(const std::optional<Terms>& terms, double added_tokens) {
+    if (recorder_.is_active()) flops().set_cost_of_counts(to_cost(terms, added_tokens));
+  }
+
+  void add_counts(std::int64_t step, Count samples, Count slots) {
+    if (recorder_.is_active()) flops().add_counts(step, {samples, slots});
+  }
+
+  void add_document_pairs(std::int64_t step, bool given, double pairs) {
+    if (recorder_.is_active()) flops().add_document_pairs(step, given, pairs);
+  }
+
+  void note_processor(std::string device, std::string precision, double given_peak) {
+    store::Processor processor{std::move(device), std::move(precision), given_peak};
+    if (!recorder_.is_active() || processor == processor_) return;
+    processor_ = std::move(processor);
+    recorder_.journal().write(processor_);
+  }
+
+  void note_unknown(const std::string& why) {
+    if (!recorder_.is_active() || why == unknown_.why) return;
+    unknown_.why = why;
+    recorder_.journal().write(unknown_);
+  }
+
+ private:
+  record::StepFlops& flops() { return recorder_.steps().tokens().flops(); }
+
+  /// A hash of which parameters are trainable now.
+  [[nodiscard]] std::uint64_t trainable_set() const {
+    static const nb::handle kParameters = PyUnicode_InternFromString("_parameters");
+    static const nb::handle kRequiresGrad = PyUnicode_InternFromString("requires_grad");
+    std::uint64_t hash = weights_;
+    for (const nb::handle reference : owners_) {
+      const nb::object owner = reference();
+      if (owner.is_none()) continue;
+      const nb::object parameters = nb::getattr(owner, kParameters);
+      if (!nb::isinstance<nb::dict>(parameters)) continue;  // TorchScript's.
+      for (const auto [name, parameter] : nb::borrow<nb::dict>(parameters)) {
+        if (parameter.is_none()) continue;
+        hash = mix(hash, nb::getattr(parameter, kRequiresGrad).is(Py_True) ? 2 : 1);
+      }
+    }
+    return hash;
+  }
+
+  record::Recorder& recorder_;
+  nb::list owners_;
+  std::uint64_t weights_ = 0;
+  store::Processor processor_;
+  store::UnknownFlops unknown_;
+};
+
+}  // namespace
+
+void bind_flops(nb::module_& module, RecorderClass&) {
+  nb::enum_<Stream>(module, "Stream", nb::is_arithmetic())
+      .value("media", Stream::media)
+      .value("tokens", Stream::tokens)
+      .value("target", Stream::target);
+  nb::enum_<Scale>(module, "Scale")
+      .value("rows", Scale::rows)
+      .value("positions", Scale::positions)
+      .value("pairs", Scale::pairs);
+  nb::class_<FlopMeter>(module, "FlopMeter")
+      .def(nb::init<record::Recorder&>(), nb::keep_alive<1, 2>())
+      .def("follow", &FlopMeter::follow)
+      .def("hold", &FlopMeter::hold, "extents"_a, "document_pairs"_a.none(), "given_for"_a.none())
+      .def("price", &FlopMeter::price, "model"_a.none())
+      .def("learn", &FlopMeter::learn, "terms"_a.none(), "added_tokens"_a)
+      .def("learn_from_pass", &FlopMeter::learn_from_pass)
+      .def("set_cost_of_counts", &FlopMeter::set_cost_of_counts, "terms"_a.none(), "added_tokens"_a)
+      .def("add_counts", &FlopMeter::add_counts, "step"_a, "samples"_a.none(), "slots"_a.none())
+      .def("add_document_pairs", &FlopMeter::add_document_pairs)
+      .def("note_processor", &FlopMeter::note_processor)
+      .def("note_unknown", &FlopMeter::note_unknown);
+}
 
 }  // namespace stepscope::bindings

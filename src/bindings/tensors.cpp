@@ -40,6 +40,7 @@ class TensorReader {
 
   /// Counts the usual padded batch: `input_ids`, with `attention_mask` and `labels` of its shape or
   /// without, in host memory, and no other tensor that could say more. False for any other.
+  /// It leaves the batch held, for `FlopMeter::price`.
   bool count_padded_batch(const nb::dict& named, bool drops_first_label) {
     static const std::array kNames = {interned("input_ids"), interned("attention_mask"),
                                       interned("labels")};
@@ -67,6 +68,12 @@ class TensorReader {
     if (labels)
       counts.supervised = count_other_than(*labels, kIgnoredLabel, drops_first_label ? 1 : 0);
     recorder_.steps().saw_batch(std::array{ids->rows, ids->columns}, counts);
+
+    record::BatchSize size;
+    size[record::Stream::tokens] = {static_cast<double>(ids->rows),
+                                    static_cast<double>(ids->columns)};
+    if (labels) size[record::Stream::target] = size[record::Stream::tokens];
+    recorder_.steps().tokens().flops().hold(size);
     return true;
   }
 
@@ -127,6 +134,8 @@ void bind_tensors(nb::module_& module) {
                return count_other_than(grid_of(tensor), value, first_column);
              });
   module.def("count_documents", [](nb::handle tensor) { return count_documents(grid_of(tensor)); });
+  module.def("count_document_pairs",
+             [](nb::handle tensor) { return count_document_pairs(grid_of(tensor)); });
   nb::class_<TensorReader>(module, "TensorReader")
       .def(nb::init<record::Recorder&, nb::handle>(), nb::keep_alive<1, 2>())
       .def("count_padded_batch", &TensorReader::count_padded_batch)

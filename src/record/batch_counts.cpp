@@ -48,4 +48,17 @@ std::int64_t count_documents(const Grid& position_ids) {
   });
 }
 
+std::int64_t count_document_pairs(const Grid& position_ids) {
+  const std::int64_t stride = position_ids.column_stride;
+  return sum_rows(position_ids, [&](const auto* row) {
+    std::int64_t pairs = 0;
+    std::int64_t start = 0;
+    for (std::int64_t column = 0; column < position_ids.columns; ++column) {
+      if (column > 0 && row[column * stride] <= row[(column - 1) * stride]) start = column;
+      pairs += 2 * (column - start) + 1;  // The first n odd numbers sum to n squared.
+    }
+    return pairs;
+  });
+}
+
 }  // namespace stepscope::record

@@ -23,4 +23,7 @@ std::int64_t count_other_than(const Grid& grid, std::int64_t value, std::int64_t
 /// The documents packed into these rows: each row's first position, and each that does not rise.
 std::int64_t count_documents(const Grid& position_ids);
 
+/// The sum of the squared lengths of those documents: how many pairs of tokens attention joins.
+std::int64_t count_document_pairs(const Grid& position_ids);
+
 }  // namespace stepscope::record

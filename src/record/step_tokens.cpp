@@ -18,10 +18,11 @@ store::StepFigures to_figures(const TokenCounts& counts) {
 
 void StepTokens::add(std::int64_t number, const TokenCounts& counts, bool given) {
   if (user_counts_ && !given) return;
+  const store::StepFigures figures = to_figures(counts);
   if (number > book_.last_step()) {
-    next_.add(to_figures(counts));
-  } else {
-    book_.amend(number, to_figures(counts));
+    next_.add(figures);
+  } else if (!figures.empty()) {
+    book_.amend(number, figures);
   }
 }
 
@@ -37,12 +38,15 @@ std::int64_t StepTokens::add_given(const TokenCounts& counts, bool in_tail) {
   }
   const std::int64_t number = book_.last_step() + (in_tail && counts_in_tail_ ? 0 : 1);
   add(number, counts, /*given=*/true);
+  flops_.add_counts(number, counts);
   return number;
 }
 
 store::StepFigures StepTokens::take() {
   last_ = std::exchange(next_, {});
-  return last_;
+  store::StepFigures figures = last_;
+  figures.add(StepField::flops, flops_.take());
+  return figures;
 }
 
 }  // namespace stepscope::record

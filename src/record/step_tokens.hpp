@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "record/step_flops.hpp"
 #include "record/time_book.hpp"
 #include "stepscope/types.hpp"
 
@@ -10,7 +11,7 @@ namespace stepscope::record {
 
 class StepTokens {
  public:
-  explicit StepTokens(TimeBook& book) : book_(book) {}
+  explicit StepTokens(TimeBook& book) : book_(book), flops_(book) {}
 
   /// Counts for step `number`, which may have closed. Those not `given` by the user are a hook's.
   void add(std::int64_t number, const TokenCounts& counts, bool given);
@@ -20,15 +21,19 @@ class StepTokens {
   /// steps. Returns the step that they went to.
   std::int64_t add_given(const TokenCounts& counts, bool in_tail);
 
-  /// The counts of the step that is closing.
+  /// The counts and the FLOPs of the step that is closing.
   store::StepFigures take();
   /// Forgets a batch that turned out not to be trained on.
   void discard_seen() {
     if (!user_counts_) next_ = {};
+    flops_.discard_seen();
   }
+
+  StepFlops& flops() { return flops_; }
 
  private:
   TimeBook& book_;
+  StepFlops flops_;
   store::StepFigures next_;
   store::StepFigures last_;
   bool user_counts_ = false;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +11,10 @@ import torch
 from stepscope import _core
 from stepscope._guard import guarded
 from stepscope._torch import tokens, transfer
+from stepscope._torch.flops.pricing import Pricing
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
 
     from stepscope._deferred import Deferred
     from stepscope._options import Options
@@ -32,17 +34,46 @@ class Counter:
         self.recorder = recorder
         self._deferred = deferred
         self._reader = _core.TensorReader(recorder, torch.Tensor)
+        self._pricing = Pricing(recorder, options.peak_flops)
+        self._meter = self._pricing.meter
+        self._pairs_on_device: tuple[torch.Tensor, int, bool] | None = None
+        self._is_in_pass = False
         # An adapter may add what it knows to the arguments that the model is given.
         self.complete_batch: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
     def follow(self, models: list[torch.nn.Module]) -> None:
         """Called at each walk of the models."""
+        self._pricing.follow(models)
 
     def forward_end(self) -> None:
         """Called after a model's call, only while `is_tracing`."""
+        if not self._is_in_pass:
+            self.is_tracing = False
+            self._pricing.finish()
+            self._defer_pairs()
 
     def close(self) -> None:
         """Called before the last walk."""
+        self.is_tracing = False
+        self._pricing.abandon()
+
+    @contextlib.contextmanager
+    def training_pass(self, model: torch.nn.Module, batch: Any) -> Iterator[None]:
+        """For an adapter whose framework runs a model on a batch without calling it."""
+        self._begin_pass(model, batch)
+        self._is_in_pass = True
+        try:
+            yield
+        finally:
+            self._is_in_pass = False
+            if self.is_tracing:
+                self.forward_end()
+
+    @guarded("flops")
+    def _begin_pass(self, model: torch.nn.Module, batch: Any) -> None:
+        named = tokens.name_arguments((), [batch], {})
+        self._hold(named, tokens.Conventions(), None)
+        self._price(model, named)
 
     @guarded("tokens")
     def count_call(
@@ -57,8 +88,14 @@ class Counter:
         named = tokens.name_arguments(names, args, kwargs)
         if self.complete_batch is not None:
             named = self.complete_batch(named)
-        if self._reader.count_padded_batch(named, conventions.drops_first_label):
+        if self._is_in_pass:
             return
+        if not self._reader.count_padded_batch(named, conventions.drops_first_label):
+            self._count_other_batch(named, conventions)
+            self._hold(named, conventions, None)
+        self._price(module, named)
+
+    def _count_other_batch(self, named: dict[str, Any], conventions: tokens.Conventions) -> None:
         main_input, counts = tokens.read_batch(named, conventions)
         self.recorder.saw_batch(
             () if main_input is None else main_input.shape, *_host_counts(counts)
@@ -71,28 +108,81 @@ class Counter:
     def count_given(
         self, batch: Any, given: Sequence[tokens.Count], conventions: tokens.Conventions
     ) -> None:
-        seen = tokens.Counts()
-        if batch is not None:
-            seen = tokens.read_batch(tokens.name_arguments((), [batch], {}), conventions).counts
-            if all(count is None for count in seen):
-                self.recorder.fault(
-                    "tokens", f"count_tokens found no tensor in a {type(batch).__name__}"
-                )
+        named = {} if batch is None else tokens.name_arguments((), [batch], {})
+        seen = tokens.read_batch(named, conventions).counts
+        if batch is not None and all(count is None for count in seen):
+            self.recorder.fault(
+                "tokens", f"count_tokens found no tensor in a {type(batch).__name__}"
+            )
         counts = tokens.Counts(*(s if g is None else g for s, g in zip(seen, given, strict=True)))
-        if (step := self.recorder.count_tokens(*_host_counts(counts))) is not None:
-            self._defer(counts, step, given=True)
+        # Asked with no counts, since the recorder would price them, and a batch says more.
+        if (step := self.recorder.count_tokens(None, None, None, None)) is None:
+            return
+        on_host = _host_counts(counts)
+        self.recorder.add_late_counts(step, True, *on_host)
+        if batch is None:
+            self._defer(counts, step, given=True, priced_with=on_host)
+            return
+        self._defer(counts, step, given=True)
+        if not self.is_tracing:
+            self._hold(named, conventions, step)
+            self._price(None, named)
 
-    def _defer(self, counts: tokens.Counts, step: int, *, given: bool) -> None:
+    @guarded("flops")
+    def _hold(
+        self, named: dict[str, Any], conventions: tokens.Conventions, given_for: int | None
+    ) -> None:
+        pairs = tokens.document_pairs(named, conventions)
+        if isinstance(pairs, torch.Tensor) and _is_on_device(pairs):
+            step = self.recorder.last_step + 1 if given_for is None else given_for
+            self._pairs_on_device, pairs = (pairs, step, given_for is not None), 0
+        self._pricing.hold(named, None if pairs is None else int(pairs), given_for)
+
+    def _price(self, called: torch.nn.Module | None, named: dict[str, Any]) -> None:
+        if not self._meter.price(called):
+            self.is_tracing = bool(self._pricing.study(called, named))
+        if self._pairs_on_device is not None and not self.is_tracing:
+            self._defer_pairs()
+
+    @guarded("flops")
+    def _defer_pairs(self) -> None:
+        waiting, self._pairs_on_device = self._pairs_on_device, None
+        if waiting is not None:
+            pairs, step, given = waiting
+            deliver = functools.partial(self._meter.add_document_pairs, step, given)
+            self._deferred.add(transfer.to_host(pairs), deliver)
+
+    def _defer(
+        self,
+        counts: tokens.Counts,
+        step: int,
+        *,
+        given: bool,
+        priced_with: list[int | None] | None = None,
+    ) -> None:
+        """With `priced_with`, the counts that are on the host, the whole set is priced."""
         waiting = {place: count for place, count in enumerate(counts) if _is_on_device(count)}
+        deliver = functools.partial(self._deliver, step, given, list(waiting), priced_with)
         if waiting:
             together = torch.stack(
                 [torch.as_tensor(c).reshape(()).long() for c in waiting.values()]
             )
-            deliver = functools.partial(self._deliver, step, given, list(waiting))
             self._deferred.add(transfer.to_host(together), deliver)
+        elif priced_with is not None:
+            deliver([])
 
-    def _deliver(self, step: int, given: bool, places: list[int], values: list[int]) -> None:
+    def _deliver(
+        self,
+        step: int,
+        given: bool,
+        places: list[int],
+        priced_with: list[int | None] | None,
+        values: list[int],
+    ) -> None:
         known = dict(zip(places, values, strict=True))
         self.recorder.add_late_counts(
             step, given, *map(known.get, range(len(tokens.Counts._fields)))
         )
+        if priced_with is not None:
+            samples, slots, _, _ = (known.get(i, count) for i, count in enumerate(priced_with))
+            self._meter.add_counts(step, samples, slots)

@@ -70,6 +70,12 @@ def _has_virtual_tokens(layer: torch.nn.Module) -> bool:
     return bool(getattr(adapter, "is_prompt_learning", False)) and not is_prefix
 
 
+def virtual_tokens(model: torch.nn.Module) -> int:
+    """How many positions prompt tuning puts in front of each row."""
+    tuned: Any = next(filter(_has_virtual_tokens, layers_of(model)), None)
+    return 0 if tuned is None else int(tuned.active_peft_config.num_virtual_tokens)
+
+
 def conventions_of(layers: list[torch.nn.Module]) -> Conventions:
     # The outermost transformers model decides: an encoder-decoder may hold a causal decoder.
     outermost = next((m for m in layers[-1].modules() if hasattr(type(m), "can_generate")), None)

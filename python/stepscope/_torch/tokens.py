@@ -126,6 +126,28 @@ def _samples(named: Mapping[str, Any], mask: Any, shape: Sequence[int]) -> Count
     return ((positions.diff() <= 0) & real[:, 1:] & real[:, :-1]).sum() + shape[0]
 
 
+def document_pairs(named: Mapping[str, Any], conventions: Conventions) -> Count:
+    """The sum of the squared lengths of packed documents. Padding joins the document before it."""
+    if isinstance(boundaries := named.get("cu_seq_lens_q"), torch.Tensor):
+        return boundaries.diff().long().square().sum()
+    positions, ids = named.get("position_ids"), named.get("input_ids")
+    shape = ids.shape if isinstance(ids, torch.Tensor) else None
+    if isinstance(embedded := named.get("inputs_embeds"), torch.Tensor) and shape is None:
+        shape = embedded.shape[:-1]
+    if not isinstance(positions, torch.Tensor) or positions.dim() != 2 or positions.shape != shape:
+        return None
+    mask = _mask_of(named, conventions.pad_id)
+    is_masked = isinstance(mask, torch.Tensor) and mask.shape == shape
+    if not is_masked and _is_native(positions):
+        return _core.count_document_pairs(positions)
+    starts = positions.diff() <= 0
+    if is_masked:
+        starts &= (mask[:, 1:] != 0) & (mask[:, :-1] != 0)
+    columns = torch.arange(1, positions.size(1), device=positions.device)
+    offsets = columns - (columns * starts).cummax(-1).values
+    return 2 * offsets.sum() + positions.numel()
+
+
 def _supervised(named: Mapping[str, Any], drops_first_label: bool) -> Count:
     if isinstance(shifted := named.get("shift_labels"), torch.Tensor):
         return _count_other_than(shifted, _core.IGNORED_LABEL)

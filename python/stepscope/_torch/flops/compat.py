@@ -1,0 +1,102 @@
+"""Every private name that FLOPs need. tests/python/test_flops.py depends on each."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from types import FrameType
+
+
+def _callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def compiler_switch() -> tuple[Any, str]:
+    """The function that a compiled function calls to turn the compiler on, as owner and name."""
+    from torch._dynamo import eval_frame
+
+    name = "_maybe_set_eval_frame"
+    return eval_frame, name if hasattr(eval_frame, name) else "set_eval_frame"
+
+
+def is_inside_compiled_function() -> bool:
+    return any(
+        frame.f_code.co_name in ("compile_wrapper", "_fn")
+        and frame.f_globals.get("__name__") == "torch._dynamo.eval_frame"
+        and "callback" in frame.f_code.co_freevars
+        for frame in _callers()
+    )
+
+
+def remove_function_mode(mode: object) -> None:
+    """Takes it off the stack wherever it lies, if it is there."""
+    from torch.overrides import _len_torch_function_stack, _pop_mode, _push_mode
+
+    modes = [_pop_mode() for _ in range(_len_torch_function_stack())]
+    for other in reversed(modes):
+        if other is not mode:
+            _push_mode(other)
+
+
+def enclosing_autograd_function() -> str | None:
+    """The class of the `torch.autograd.Function` whose forward is running, if one is."""
+    if torch._C._is_fwd_grad_enabled():  # Which `no_grad` leaves on.
+        return None
+    for frame in _callers():
+        code = frame.f_code
+        if code.co_name in ("apply", "forward") and code.co_argcount:
+            first = frame.f_locals.get(code.co_varnames[0])
+            kind = getattr(first, "_forward_cls", first)
+            if isinstance(kind, type) and issubclass(kind, torch.autograd.Function):
+                return kind.__name__
+    return None
+
+
+def operator_name(function: Any) -> tuple[str, str]:
+    """The library and the name of a torch function or of an operator."""
+    if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
+        packet = getattr(function, "overloadpacket", function)
+        library, _, name = packet._qualified_op_name.partition("::")
+        return library, name
+    return "aten", getattr(function, "__name__", "")
+
+
+def base_of(view: torch.Tensor) -> torch.Tensor | None:
+    return view._base
+
+
+def attention_kernel(model: Any) -> str:
+    """What a transformers model computes attention with; empty for any other model."""
+    return str(getattr(getattr(model, "config", None), "_attn_implementation", None) or "")
+
+
+def embeddings_need_gradient(module: torch.nn.Module) -> bool:
+    """Whether `enable_input_require_grads` was called, as checkpointing with LoRA does."""
+    return hasattr(module, "_require_grads_hook")
+
+
+def is_split_by_transformers(model: Any) -> bool:
+    """Its tensor parallelism hands each layer plain tensors that hold one rank's part."""
+    return (getattr(model, "_tp_size", None) or 1) > 1
+
+
+def wrapper_precision(module: Any) -> str:
+    """The dtype that FSDP or accelerate casts to inside a module's call, as a word."""
+    policy = getattr(module, "mixed_precision", None)
+    if hasattr(type(module), "_get_fsdp_state"):
+        policy = module._get_fsdp_state()._mp_policy
+    if (dtype := getattr(policy, "param_dtype", None)) is not None:
+        return str(dtype).removeprefix("torch.")
+    state = sys.modules.get("accelerate.state")
+    if state is None or "_original_forward" not in vars(module):
+        return ""
+    setting = state.AcceleratorState._shared_state.get("_mixed_precision")
+    return {"bf16": "bfloat16", "fp16": "float16", "fp8": "float8"}.get(setting, "")

@@ -1,0 +1,166 @@
+"""Supplies the meter with a cost whenever it meets a batch that it cannot price."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from stepscope._core import FlopMeter, Stream
+from stepscope._guard import guarded
+from stepscope._torch import compat as torch_compat
+from stepscope._torch import models
+from stepscope._torch.flops import compat, processor
+from stepscope._torch.flops.cost import Cost, UnknownCostError
+from stepscope._torch.flops.inputs import Input, inputs_of
+from stepscope._torch.flops.structure import cost_from_layers, has_attention
+from stepscope._torch.flops.trace import Trace
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from torch.nn import Module
+
+    from stepscope._core import Recorder
+
+
+class _Pass(NamedTuple):
+    trace: Trace
+    model: Module
+    stream: Stream
+    input_flows: bool
+    earlier_error: BaseException | None
+
+
+def _why_not_traced(model: Module) -> str:
+    modules = list(model.modules())
+    if torch_compat.is_compiled(model) or compat.is_inside_compiled_function():
+        return "it is compiled"
+    if any(isinstance(m, (torch.jit.ScriptModule, torch.nn.DataParallel)) for m in modules):
+        return "it runs in TorchScript or on other threads"
+    # Under a function mode these leave their fast path, which rounds differently.
+    if any(isinstance(m, torch.nn.MultiheadAttention) and not m.training for m in modules):
+        return "it has a MultiheadAttention in eval mode"
+    if any(hasattr(m, "qweight") for m in modules) or any(
+        not (weight.is_floating_point() or weight.is_complex()) for weight in model.parameters()
+    ):
+        return "its weights are quantized"
+    if any(map(compat.is_split_by_transformers, modules)):
+        return "its weights are split between ranks"
+    kernels = set(map(compat.attention_kernel, modules)) - {"", "eager", "sdpa"}
+    return f"it uses {min(kernels)}" if kernels else ""
+
+
+def _main_stream(inputs: Mapping[Stream, Input]) -> Stream:
+    return Stream.tokens if Stream.tokens in inputs else Stream.media
+
+
+class Pricing:
+    def __init__(self, recorder: Recorder, peak_flops: float | None) -> None:
+        self.recorder = recorder
+        self.meter = FlopMeter(recorder)
+        self._given_peak = peak_flops or 0.0
+        self._models: list[weakref.ref[Module]] = []
+        self._weights: list[tuple[int, bool]] | None = None
+        self._was_called = False
+        self._pass: _Pass | None = None
+
+    @guarded("flops")
+    def follow(self, watched: list[Module]) -> None:
+        self._models = [weakref.ref(model) for model in watched]
+        modules = (module for model in watched for module in model.modules())
+        owners = [weakref.ref(m) for m in modules if next(m.parameters(False), None) is not None]
+        weights = [
+            (models.logical_size(weight), weight.requires_grad)
+            for model in watched
+            for weight in model.parameters()
+        ]
+        self.meter.follow(owners, sum(size for size, _ in weights))
+        if weights != self._weights:
+            self._weights = weights
+            cost = self._read_layers(self._only_model(), Stream.tokens, False, "no pass was seen")
+            terms = None if cost is None else cost.terms()
+            self.meter.set_cost_of_counts(terms, models.virtual_tokens(watched[0]))
+        if not self._was_called:
+            self._note_processor(watched[0], None, is_called=False)
+
+    def _only_model(self) -> Module | None:
+        return self._models[0]() if len(self._models) == 1 else None
+
+    def hold(self, named: Mapping[str, Any], pairs: int | None, given_for: int | None) -> None:
+        inputs = inputs_of(named)
+        extents = [inputs[stream][1:] if stream in inputs else (0, 0) for stream in Stream]
+        self.meter.hold(extents, pairs, given_for)
+
+    @guarded("flops")
+    def study(self, called: Module | None, named: Mapping[str, Any]) -> bool:
+        """Finds the cost of the held batch. True if that needs the pass, and then `finish`."""
+        model = self._only_model() if called is None else called
+        if not (inputs := inputs_of(named)):
+            self.meter.note_unknown("no tensor of a fixed shape was found in the model's input")
+            self.meter.learn(None, 0)
+            return False
+        stream = _main_stream(inputs)
+        flows = stream in inputs and inputs[stream].tensor.requires_grad
+        why = "no pass was seen" if called is None else _why_not_traced(called)
+        if called is not None and not why:
+            trace = Trace(self.recorder, inputs)
+            self._pass = _Pass(trace, called, stream, flows, sys.exc_info()[1])
+            return True
+        self._learn_from_layers(model, stream, flows, why, is_called=called is not None)
+        return False
+
+    def abandon(self) -> _Pass | None:
+        traced, self._pass = self._pass, None
+        if traced is not None:
+            traced.trace.stop()
+        return traced
+
+    @guarded("flops")
+    def finish(self) -> None:
+        traced = self.abandon()
+        if traced is None or sys.exc_info()[1] is not traced.earlier_error:
+            return  # The pass raised, so the next one is followed.
+        trace, model = traced.trace, traced.model
+        why = trace.why_blind
+        if not why and not trace.saw_attention and any(map(has_attention, model.modules())):
+            why = "its attention runs in a kernel of its own"
+        if why:
+            self._learn_from_layers(model, traced.stream, traced.input_flows, why, is_called=True)
+        else:
+            self.meter.learn_from_pass(trace.cost.terms(), models.virtual_tokens(model))
+            dtype = max(trace.by_dtype, key=trace.by_dtype.__getitem__, default=None)
+            self._note_processor(model, dtype, is_called=True)
+
+    def _learn_from_layers(
+        self, model: Module | None, stream: Stream, flows: bool, why: str, *, is_called: bool
+    ) -> None:
+        cost = self._read_layers(model, stream, flows, why)
+        if cost is None or model is None:
+            self.meter.learn(None, 0)
+        else:
+            self.meter.learn(cost.terms(), models.virtual_tokens(model))
+            self._note_processor(model, None, is_called=is_called)
+
+    def _read_layers(
+        self, model: Module | None, stream: Stream, flows: bool, why_not_traced: str
+    ) -> Cost | None:
+        try:
+            if model is None:
+                raise UnknownCostError("the counts are not those of one watched model")
+            return cost_from_layers(models.layers_of(model), stream, flows)
+        except UnknownCostError as error:
+            self.meter.note_unknown(f"the model's cost is unknown: {why_not_traced}, and {error}")
+            return None
+
+    def _note_processor(self, model: Module, dtype: torch.dtype | None, *, is_called: bool) -> None:
+        device = processor.device_of(model)
+        if dtype is None:
+            precision = processor.expected_precision(model, device, is_called=is_called)
+        else:
+            precision = processor.precision_of(dtype, device)
+        if is_called or not self._was_called:
+            self._was_called = is_called
+            self.meter.note_processor(processor.device_name(device), precision, self._given_peak)

@@ -1,0 +1,211 @@
+"""Counts the matrix products of one forward pass as it runs, and changes none of them.
+
+A function mode sits above autograd and autocast, so the same kernels run. Each result is tagged
+with the input that it came from, which says how its work grows with other batches.
+"""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from stepscope._core import Scale, Stream
+from stepscope._guard import guarded
+from stepscope._patches import Patches
+from stepscope._torch.flops import compat
+from stepscope._torch.flops.cost import Cost, UnknownCostError
+from stepscope._torch.flops.products import Call, Product, products_of
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator
+
+    from stepscope._core import Recorder
+    from stepscope._torch.flops.inputs import Input
+
+# Their later arguments give only a shape or a type.
+_FROM_FIRST_ARGUMENT = frozenset("to type_as view_as expand_as reshape_as".split())
+_WITHOUT_GRADIENT = ("detach", "new_", "zeros_like", "ones_like", "empty_like", "full_like")
+
+
+class _Tag(NamedTuple):
+    tensor: weakref.ref[torch.Tensor]
+    stream: Stream | None
+    # Reentrant checkpointing runs its first pass without a graph, so autograd cannot say this.
+    needs_gradient: bool
+
+
+def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            yield value
+        elif isinstance(value, (tuple, list)):
+            yield from (item for item in value if isinstance(item, torch.Tensor))
+
+
+class Trace(TorchFunctionMode):
+    """Active from its creation until `stop`. It keeps no tensor alive."""
+
+    def __init__(self, recorder: Recorder, inputs: dict[Stream, Input]) -> None:
+        super().__init__()
+        self.recorder = recorder
+        self.cost = Cost()
+        self.why_blind = ""  # Once it is set, `cost` lacks something.
+        self.saw_attention = False
+        self.by_dtype: collections.Counter[torch.dtype] = collections.Counter()
+        self._sizes = {stream: (given.rows, given.length) for stream, given in inputs.items()}
+        self._main = Stream.tokens if Stream.tokens in inputs else min(inputs)
+        self._tags: dict[int, _Tag] = {}
+        self._products_by_row: collections.Counter[Stream] = collections.Counter()
+        self._ranks_sharing_heads = 1
+        for stream in sorted(inputs, reverse=True):  # Labels may be the very tensor of the ids.
+            self._tag(inputs[stream].tensor, stream, False)
+        self._patches = Patches()
+        self._patches.wrap(*compat.compiler_switch(), self._stopping_for_compiler)
+        self.__enter__()  # type: ignore[no-untyped-call]
+
+    def stop(self) -> None:
+        compat.remove_function_mode(self)
+        self._patches.remove()
+        self._tags.clear()
+        for stream, count in self._products_by_row.items():
+            if count >= self._sizes[stream][1]:  # A loop that takes one position at a time.
+                self.cost.rescale(stream, Scale.rows, Scale.positions)
+
+    def _stopping_for_compiler(self, switch: Any) -> Any:
+        """Code that was compiled under a mode is compiled again without it."""
+
+        def wrapper(callback: Any) -> Any:
+            if callback and not self.why_blind:
+                self.why_blind = "it calls compiled code"
+            if callback:
+                self.stop()
+            return switch(callback)
+
+        return wrapper
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        result = func(*args, **kwargs)
+        if not self.why_blind and not self._see(func, Call(args, kwargs, result)):
+            self.why_blind = self.why_blind or "following its forward pass failed"
+        return result
+
+    @guarded("flops")
+    def _see(self, function: Any, call: Call) -> bool:
+        library, name = compat.operator_name(function)
+        sources = list(_tensors((*call.args, *call.kwargs.values())))
+        try:
+            if any(source.is_nested for source in sources):
+                raise UnknownCostError("it uses nested tensors")
+            products = products_of(library, name, call)
+            has_gradients = torch.is_grad_enabled() or self._is_recomputed(name, sources, products)
+        except UnknownCostError as error:
+            self.why_blind = str(error)
+            return False
+        for product in products:
+            self._count(product, next(_tensors([call.result])), has_gradients)
+        self._tag_results(name, sources, call.result, has_gradients)
+        return True
+
+    def _is_recomputed(
+        self, name: str, sources: list[torch.Tensor], products: list[Product]
+    ) -> bool:
+        function = compat.enclosing_autograd_function()
+        if function is None or "checkpoint" in function.lower():
+            return function is not None
+        # A kernel that torch did not launch is given its weights by their address.
+        if products or (
+            name == "data_ptr"
+            and isinstance(sources[0], torch.nn.Parameter)
+            and sources[0].dim() > 1
+        ):
+            raise UnknownCostError(f"it multiplies inside {function}, whose backward is its own")
+        return True
+
+    def _tag(self, tensor: torch.Tensor, stream: Stream | None, needs_gradient: bool) -> None:
+        if not isinstance(tensor, torch.nn.Parameter):
+            self._tags[id(tensor)] = _Tag(weakref.ref(tensor), stream, needs_gradient)
+
+    def _tag_of(self, tensor: torch.Tensor) -> _Tag | None:
+        # An autograd function that returns its input gives back a view that no call was seen to make.
+        for candidate in (tensor, compat.base_of(tensor)):
+            tag = self._tags.get(id(candidate))
+            if tag is not None and tag.tensor() is candidate:
+                return tag
+        return None
+
+    def _stream_of(self, tensors: Iterable[torch.Tensor]) -> Stream | None:
+        """A decoder's positions win over those that it attends to, and text's over an image's."""
+        tags = filter(None, map(self._tag_of, tensors))
+        return max((tag.stream for tag in tags if tag.stream is not None), default=None)
+
+    def _need_gradient(self, tensors: Iterable[torch.Tensor]) -> bool:
+        if torch.is_grad_enabled():
+            return any(tensor.requires_grad for tensor in tensors)
+        return any(
+            tensor.requires_grad or ((tag := self._tag_of(tensor)) and tag.needs_gradient)
+            for tensor in tensors
+        )
+
+    def _tag_results(
+        self, name: str, sources: list[torch.Tensor], result: Any, has_gradients: bool
+    ) -> None:
+        results = list(_tensors([result])) if name != "__setitem__" else sources[:1]
+        if not results or not sources:
+            return
+        # Experts that are picked from a stack of them are still weights.
+        if name in _FROM_FIRST_ARGUMENT or (name == "__getitem__" and sources[0].dim() > 2):
+            sources = sources[:1]
+        stream = self._stream_of(sources)
+        flows = (
+            has_gradients
+            and not name.startswith(_WITHOUT_GRADIENT)
+            and self._need_gradient(sources)
+        )
+        for tensor in results:
+            self._tag(tensor, stream, flows and tensor.is_floating_point())
+
+    def _is_attention(self, product: Product, result: torch.Tensor) -> bool:
+        if product.is_attention is not None:
+            return product.is_attention
+        operands = product.left[0], product.right[0]
+        streams = [self._stream_of([operand]) for operand in operands]
+        if None in streams and any(
+            isinstance(operand, torch.nn.Parameter) or operand.dim() < 4 for operand in operands
+        ):
+            return False
+        # Attention within fixed chunks, or summed over positions first, grows with them alone.
+        queries, keys = (
+            1 if stream is Stream.media else self._sizes[stream or self._main][1]
+            for stream in streams
+        )
+        return any(
+            matrix.dim() > 1 and matrix.size(-2) >= queries and matrix.size(-1) >= keys
+            for matrix in (result, operands[0])
+        )
+
+    def _count(self, product: Product, result: torch.Tensor, has_gradients: bool) -> None:
+        sides = product.left, product.right
+        gradients = sum(map(self._need_gradient, sides)) if has_gradients else 0
+        left, right = (self._stream_of(side[:1]) for side in sides)
+        streams = [stream for stream in (left, right) if stream is not None] or [self._main]
+        mesh = getattr(result, "device_mesh", None)
+        if mesh is not None:
+            self._ranks_sharing_heads = mesh.size()
+        self.by_dtype[result.dtype] += product.multiplications
+        self.saw_attention |= product.is_attention is not False
+
+        if self._is_attention(product, result):
+            # Under tensor parallelism weights show their whole size, but heads are one rank's.
+            whole = product.multiplications * (self._ranks_sharing_heads if mesh is None else 1)
+            self.cost.add(Scale.pairs, streams[0], whole, gradients, keys=streams[-1])
+            return
+        stream = max(streams)
+        is_by_row = stream is not Stream.media and product.rows == self._sizes[stream][0]
+        self._products_by_row[stream] += is_by_row
+        scale = Scale.rows if is_by_row else Scale.positions
+        self.cost.add(scale, stream, product.multiplications, gradients)

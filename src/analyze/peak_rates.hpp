@@ -1,0 +1,13 @@
+// The dense peak FLOP/s of devices. docs/flops.md has the table's sources.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace stepscope::analyze {
+
+/// `device` is the driver's name for it, and `precision` a dtype or "tfloat32". Nothing unless the
+/// table has this very device: a near name is often a very different chip.
+std::optional<double> peak_rate_of(std::string_view device, std::string_view precision);
+
+}  // namespace stepscope::analyze

@@ -1,0 +1,470 @@
+import contextlib
+import copy
+import pickle
+
+import peft
+import pytest
+import torch
+import transformers
+from torch import nn
+from torch._dynamo.testing import CompileCounter
+from torch.utils.flop_counter import FlopCounterMode
+
+import stepscope
+import tiny
+from programs import cli, gaps_of
+from stepscope._options import resolve_options
+from stepscope._torch.flops import pricing, processor
+from stepscope.hf import StepscopeCallback
+from test_tokens import SlowDevice
+
+EAGER = {"attn_implementation": "eager"}
+
+
+def model(architecture, **overrides):
+    return tiny.model(architecture, **EAGER | overrides)
+
+
+def other(kind, auto=transformers.AutoModelForCausalLM, **settings):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
+    sizes |= {"num_attention_heads": 4, "vocab_size": tiny.VOCABULARY, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, **sizes | EAGER | settings)
+    return auto.from_config(config).train()
+
+
+def mixtral(experts="eager"):
+    network = other("mixtral", num_key_value_heads=2, num_local_experts=8, num_experts_per_tok=2)
+    network.config._experts_implementation = experts
+    return network
+
+
+def lora(network, *targets, **settings):
+    return peft.get_peft_model(network, peft.LoraConfig(r=4, target_modules=targets, **settings))
+
+
+def only_training(network, part):
+    for name, weight in network.named_parameters():
+        weight.requires_grad_(part in name)
+    return network
+
+
+def text_batches(targets=(None, None)):
+    batches = [tiny.batch(rows=4, length=24), tiny.batch(rows=3, length=57)]
+    for batch, length in zip(batches, targets, strict=True):
+        batch["labels"] = batch["labels"][:, :length].contiguous()
+    return batches
+
+
+def loss_of(network, batch):
+    return network(**batch).loss if isinstance(batch, dict) else network(batch).sum()
+
+
+def counted_by_torch(network, batches):
+    with FlopCounterMode(display=False) as counter:
+        for batch in batches:
+            loss_of(network, batch).backward()
+    network.zero_grad()
+    return counter.get_total_flops()
+
+
+@contextlib.contextmanager
+def training(directory, network, **options):
+    """Gives the run, and a function that takes a step over some micro-batches."""
+    optimizer = torch.optim.SGD(network.parameters(), lr=0)
+
+    def step(*batches):
+        for batch in batches:
+            loss_of(network, batch).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    with stepscope.start(directory, quiet=True, **options) as run:
+        run.watch(network, optimizer)
+        yield run, step
+
+
+def summary_of(directory):
+    return stepscope.load(directory).summary()
+
+
+def measured(directory, network, batches):
+    with training(directory, network) as (_, step):
+        for batch in batches:
+            step(batch)
+    return summary_of(directory)["flops"]["total"]
+
+
+@pytest.fixture(params=["pass", "layers"])
+def either_way(request, monkeypatch):
+    if request.param == "layers":
+        monkeypatch.setattr(pricing, "_why_not_traced", lambda _: "it is compiled")
+
+
+TEXT_MODELS = {
+    "llama": lambda: model("llama"),
+    "gqa and tied": lambda: model(
+        "llama", num_attention_heads=4, num_key_value_heads=1, head_dim=16, tie_word_embeddings=True
+    ),
+    "gpt2": lambda: model("gpt2"),
+    "bert": lambda: model("bert"),
+    "lora": lambda: lora(model("llama"), "q_proj", "v_proj"),
+    "late lora": lambda: lora(model("llama"), "up_proj", layers_to_transform=[1]),
+    "gpt2 lora": lambda: lora(model("gpt2"), "c_attn", fan_in_fan_out=True),
+    "bert lora": lambda: lora(model("bert"), "value"),
+    "last layer": lambda: only_training(model("llama"), "layers.1."),
+    "prompt": lambda: peft.get_peft_model(
+        model("llama"), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=20)
+    ),
+    "mixtral": mixtral,
+}
+
+
+@pytest.mark.parametrize("name", TEXT_MODELS)
+def test_text_models_agree_with_torchs_counter(tmp_path, either_way, name):
+    network, batches = TEXT_MODELS[name](), text_batches()
+    expected = counted_by_torch(network, batches)
+    assert measured(tmp_path, network, batches) == pytest.approx(expected, rel=0.005)
+
+
+@pytest.mark.parametrize("adapted", [False, True])
+def test_an_encoder_decoder_follows_both_lengths(tmp_path, either_way, adapted):
+    network = lora(model("t5"), "q", "v") if adapted else model("t5")
+    batches = text_batches(targets=(24, 5))
+    expected = counted_by_torch(network, batches)
+    assert measured(tmp_path, network, batches) == pytest.approx(expected, rel=0.005)
+
+
+def test_a_classifiers_head_runs_once_a_row(tmp_path, either_way):
+    network = other("bert", transformers.AutoModelForSequenceClassification, num_labels=500)
+    batches = [b | {"labels": b["labels"][:, 0]} for b in text_batches()]
+    assert measured(tmp_path, network, batches) == counted_by_torch(network, batches)
+
+
+def test_images_and_convolutions(tmp_path):
+    network = model("vit")
+    batches = [tiny.batch("vit", rows) for rows in (4, 7)]
+    assert measured(tmp_path, network, batches) == counted_by_torch(network, batches)
+    network = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ConvTranspose2d(8, 4, 2), nn.Conv2d(4, 4, 3))
+    batches = [torch.randn(rows, 3, side, side) for rows, side in ((2, 16), (5, 16), (1, 40))]
+    assert measured(tmp_path, network, batches) == counted_by_torch(network, batches)
+
+
+def test_torchs_own_attention_and_recurrent_layers(tmp_path):
+    network = nn.Sequential(nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    batches = [torch.ones(2, length, dtype=torch.long) for length in (5, 11)]
+    weights, pairs = 4 * 8 * 8 + 2 * 8 * 16, 2 * (5 * 5 + 11 * 11)
+    assert measured(tmp_path, network, batches) == 6 * weights * 32 + 12 * 8 * pairs
+
+    class Recurrent(nn.GRU):
+        def forward(self, features):
+            return super().forward(features)[0]
+
+    expected = 10 * (4 * 3 * 6 * 4 + 6 * 3 * 6 * 6)
+    assert measured(tmp_path, Recurrent(4, 6), [torch.ones(5, 2, 4)]) == expected
+
+
+def chain():
+    return only_training(nn.Sequential(*(nn.Linear(64, 64, bias=False) for _ in range(3))), "0")
+
+
+def test_frozen_layers_and_an_input_without_a_gradient(tmp_path, either_way):
+    assert measured(tmp_path, chain(), [torch.ones(1, 10, 64)]) == 491_520
+
+
+class Mixture(nn.Module):
+    """2,000 shared weights, and 8 experts of 1,000 in a list, as in transformers 4."""
+
+    top_k = 2
+
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(100, 40)
+        self.shared = nn.Linear(40, 50, bias=False)
+        self.experts = nn.ModuleList(nn.Linear(50, 20, bias=False) for _ in range(8))
+
+    def forward(self, ids):
+        hidden = self.shared(self.embedding(ids))
+        return torch.cat([f(hidden[(ids + i) % 8 < 2]) for i, f in enumerate(self.experts)])
+
+
+def test_idle_experts_are_not_counted(tmp_path, either_way):
+    assert measured(tmp_path, Mixture(), [torch.arange(100).view(4, 25)]) == 2.4e6
+
+
+@pytest.mark.parametrize("kernel", ["grouped_mm", "batched_mm"])
+def test_fused_experts_cost_the_same_with_any_kernel(tmp_path, kernel):
+    batches = text_batches()
+    expected = counted_by_torch(mixtral(), batches)
+    assert measured(tmp_path, mixtral(kernel), batches) == pytest.approx(expected, rel=0.005)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_recomputation_fused_attention_and_accumulation(tmp_path, either_way, reentrant):
+    def make(**overrides):
+        network = lora(model("llama", **overrides), "q_proj", "v_proj")
+        network.enable_input_require_grads()
+        return network
+
+    network, batches = make(attn_implementation="sdpa"), text_batches()
+    network.gradient_checkpointing_enable({"use_reentrant": reentrant})
+    with training(tmp_path, network) as (_, step):
+        with torch.no_grad():
+            network(**batches[0])
+        step(*batches)
+    expected = counted_by_torch(make(), batches)
+    assert summary_of(tmp_path)["flops"]["total"] == pytest.approx(expected, rel=0.005)
+
+
+@pytest.mark.parametrize("how", ["positions", "boundaries", "masked", "on a device"])
+def test_packed_documents_cost_what_they_do_apart(tmp_path, monkeypatch, how):
+    network, documents = model("llama"), [[5] * length for length in (40, 2, 21)]
+    apart = [{"input_ids": (ids := torch.tensor([d])), "labels": ids} for d in documents]
+    expected = 2 * counted_by_torch(network, apart)
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=how == "boundaries")
+    packed = collate([{"input_ids": document} for document in documents])
+    if how == "masked":
+        packed["attention_mask"] = torch.ones_like(packed["input_ids"])
+    device = SlowDevice(monkeypatch) if how == "on a device" else None
+    with training(tmp_path, network) as (_, step):
+        step(dict(packed))
+        step(dict(packed))
+        assert device is None or device.waits == 0
+    assert summary_of(tmp_path)["flops"]["total"] == pytest.approx(expected, rel=0.001)
+
+
+def test_a_cost_is_worked_out_once_and_again_when_weights_thaw(tmp_path, monkeypatch):
+    traces, trace = [], pricing.Trace
+    monkeypatch.setattr(pricing, "Trace", lambda *args: traces.append(1) or trace(*args))
+    network = chain()
+    with training(tmp_path, network) as (_, step):
+        for rows in (10, 20, 30):
+            step(torch.ones(rows, 64))
+        network.requires_grad_(True)
+        step(torch.ones(10, 64))
+    assert summary_of(tmp_path)["flops"]["total"] == 64 * 64 * (60 * 12 + 10 * 16)
+    assert len(traces) == 2
+
+
+def test_a_pass_that_raises_is_not_taken_for_the_cost(tmp_path):
+    network = chain()
+    failing = network[1].register_forward_hook(lambda *_: 1 / 0)
+    with training(tmp_path, network) as (_, step):
+        with pytest.raises(ZeroDivisionError):
+            step(torch.ones(10, 64))
+        assert not torch.overrides.has_torch_function((torch.ones(1),))
+        failing.remove()
+        step(torch.ones(10, 64))
+    assert summary_of(tmp_path)["flops"]["total"] == 491_520
+
+
+class Packed(nn.Module):
+    """Two weights a byte, unpacked inside an autograd function, as bitsandbytes has them."""
+
+    in_features = out_features = 64
+
+    class Product(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, features, packed):
+            return features @ packed.repeat(2, 1).view(64, 64).float()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient, None
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(2048, 1, dtype=dtype), requires_grad=False)
+
+    def forward(self, features):
+        return self.Product.apply(features, self.weight)
+
+
+@pytest.mark.parametrize("storage", [torch.uint8, torch.bfloat16])
+def test_quantized_weights_count_at_their_logical_size(tmp_path, storage):
+    network = nn.Sequential(chain()[0], Packed(storage), Packed(storage))
+    assert measured(tmp_path, network, [torch.ones(10, 64)]) == 491_520
+
+
+@pytest.mark.parametrize("where", ["model", "function in it", "step"])
+def test_compiled_code_is_compiled_no_more_often(tmp_path, where):
+    def train(run):
+        torch.compiler.reset()
+        backend, network = CompileCounter(), chain()
+        optimizer = torch.optim.SGD(network.parameters())
+        called = torch.compile(network, backend=backend) if where == "model" else network
+        if where == "function in it":
+            activation = torch.compile(lambda x: x.sin() + 1, backend=backend)
+            network[0].register_forward_hook(lambda _, __, result: activation(result))
+        if where == "step":  # The break leaves the model's call outside any graph.
+            network[0].register_forward_hook(lambda *_: torch._dynamo.graph_break())
+            called = torch.compile(lambda x: network(x), backend=backend)
+        run.watch(network, optimizer)
+        for _ in range(3):
+            with run.step():
+                run.count_tokens(batch := torch.ones(10, 64))
+                called(batch).sum().backward()
+        run.close()
+        return backend.frame_count, backend.op_count
+
+    assert train(stepscope.Run()) == train(stepscope.start(tmp_path, quiet=True))
+    assert summary_of(tmp_path)["flops"]["total"] == 3 * 491_520
+
+
+def test_the_followed_pass_leaves_nothing_on_the_model_or_its_results(tmp_path):
+    network = chain()
+    with training(tmp_path, network):
+        result = network(torch.ones(10, 64))
+        assert b"stepscope" not in pickle.dumps((copy.deepcopy(network), vars(result)))
+        del result
+        torch.utils.swap_tensors(network[1].weight, nn.Parameter(torch.ones(64, 64)))
+
+
+def test_what_cannot_be_known_is_null_with_its_reason(tmp_path):
+    network = nn.Sequential(nn.Conv2d(3, 4, 3))
+    torch.compiler.reset()
+    network.compile(backend="eager")
+    assert measured(tmp_path, network, [torch.ones(1, 3, 8, 8)]) is None
+    assert "compiled" in gaps_of(summary_of(tmp_path))["flops"]
+    with stepscope.start(tmp_path, peak_flops=1e12) as run, run.step():
+        run.count_tokens(slots=10, samples=1)
+    assert summary_of(tmp_path)["flops"] == {"total": None, "per_second": None, "mfu": None}
+    assert "watch the model" in gaps_of(summary_of(tmp_path))["flops"]
+
+
+@pytest.mark.parametrize("how", ["batch", "numbers", "late numbers", "after the step"])
+def test_given_counts_are_priced_when_no_pass_is_seen(tmp_path, monkeypatch, how):
+    network, batches = model("llama"), text_batches()
+    expected = counted_by_torch(network, batches)
+    if how == "late numbers":
+        SlowDevice(monkeypatch)
+    with training(tmp_path, network) as (run, _):
+        for batch in batches:
+            rows, slots = len(batch["input_ids"]), batch["input_ids"].numel()
+            with run.step():
+                if how == "batch":
+                    run.count_tokens(batch)
+                elif how != "after the step":
+                    late = how == "late numbers"
+                    run.count_tokens(slots=torch.tensor(slots) if late else slots, samples=rows)
+            if how == "after the step":
+                run.count_tokens(slots=slots, samples=rows)
+    assert summary_of(tmp_path)["flops"]["total"] == pytest.approx(expected, rel=0.005)
+
+
+def test_a_pass_that_is_seen_and_also_counted_is_priced_once(tmp_path):
+    with training(tmp_path, chain()) as (run, step):
+        for _ in range(2):
+            run.count_tokens(slots=7)
+            step(torch.ones(10, 64))
+    assert summary_of(tmp_path)["flops"]["total"] == 2 * 491_520
+
+
+def test_an_adapter_can_mark_a_pass_that_is_no_call(tmp_path):
+    network, batch = nn.Sequential(nn.Conv2d(3, 4, 3)), torch.ones(2, 3, 8, 8)
+    with training(tmp_path, network) as (run, _):
+        for forward in (network, network.forward):
+            with run.step():
+                run.count_tokens(batch)
+                with run.watcher.counter.training_pass(network, (batch, None)):
+                    forward(batch)
+    assert summary_of(tmp_path)["flops"]["total"] == 2 * counted_by_torch(network, [batch])
+    assert "flops" not in gaps_of(summary_of(tmp_path))
+
+
+def huge(*sizes, dtype=torch.float32):
+    """Its layers cost 4 FLOPs a weight and slot for the first, and 6 for any other."""
+    return nn.Sequential(*(nn.Linear(*size, False, "meta", dtype) for size in sizes))
+
+
+def test_totals_beyond_64_bits(tmp_path):
+    with training(tmp_path, huge((2, 833_333_333), (1, 1))) as (run, _):
+        for _ in range(20):
+            with run.step():
+                run.count_tokens(slots=150_000_000, real=150_000_000)
+    summary = summary_of(tmp_path)
+    assert summary["flops"]["total"] == pytest.approx(2e19, rel=1e-9)
+    assert summary["tokens"]["real"] == 3_000_000_000
+
+
+def two_steps_at_2e11(directory, clock, dtype=torch.float32, **options):
+    with training(directory, huge((1000, 1000), dtype=dtype), **options) as (run, _):
+        for _ in range(2):
+            with run.step():
+                run.count_tokens(slots=100_000)
+                clock.sleep(2)
+            with run.phase("checkpoint"):
+                clock.sleep(5)
+    return summary_of(directory)
+
+
+def test_an_unknown_device_has_no_mfu_until_its_peak_is_given(tmp_path, clock):
+    summary = two_steps_at_2e11(tmp_path, clock)
+    assert summary["flops"] == {"total": 8e11, "per_second": 2e11, "mfu": None}
+    assert "set peak_flops" in gaps_of(summary)["flops.mfu"]
+    summary = two_steps_at_2e11(tmp_path, clock, peak_flops=1e12)
+    assert summary["flops"]["mfu"] == pytest.approx(0.2)
+    assert "flops.mfu" not in gaps_of(summary)
+    line = "800 GFLOP, 200 GFLOP/s in steps, MFU 20.0% of 1.00 TFLOP/s a device"
+    assert line in cli("show", tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype", "teraflops"),
+    [
+        ("NVIDIA A100-SXM4-80GB", torch.bfloat16, 312),
+        ("NVIDIA H100 80GB HBM3", torch.bfloat16, 989),
+        ("NVIDIA H100 PCIe", torch.float16, 756),
+        ("NVIDIA H100 NVL", torch.bfloat16, 835),
+        ("NVIDIA H200", torch.bfloat16, 989),
+        ("NVIDIA L40S", torch.bfloat16, 362),
+        ("NVIDIA L4", torch.bfloat16, 121),
+        ("AMD Instinct MI300X", torch.bfloat16, 1300),
+        ("Tesla T4", torch.bfloat16, None),
+        ("NVIDIA RTX A1000", torch.bfloat16, None),
+        ("NVIDIA A100-SXM4-80GB MIG 1g.10gb", torch.bfloat16, None),
+        ("NVIDIA A100-SXM4-80GB", torch.float32, None),  # Autocast may be on, unseen.
+    ],
+)
+def test_peak_rates_by_device(tmp_path, clock, monkeypatch, device, dtype, teraflops):
+    monkeypatch.setattr(processor, "device_name", lambda _: device)
+    summary = two_steps_at_2e11(tmp_path, clock, dtype)
+    assert summary["flops"]["mfu"] == (teraflops and pytest.approx(0.2 / teraflops))
+    assert ("flops.mfu" in gaps_of(summary)) == (teraflops is None)
+
+
+@pytest.mark.parametrize(("bf16", "teraflops"), [(False, 19.5), (True, 312)])
+def test_the_peak_follows_the_trainers_autocast(
+    tmp_path, clock, monkeypatch, either_way, bf16, teraflops
+):
+    monkeypatch.setattr(processor, "device_name", lambda _: "NVIDIA A100 80GB PCIe")
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # The Trainer may leave it changed.
+    network = model("llama")
+    network.register_forward_hook(lambda *_: clock.sleep(1))
+    tiny.trainer(tmp_path, [StepscopeCallback()], network, max_steps=1, bf16=bf16).train()
+    flops = summary_of(tmp_path)["flops"]
+    assert flops["per_second"] / flops["mfu"] == pytest.approx(teraflops * 1e12)
+
+
+def test_tf32_is_a_precision_of_its_own(request):
+    cuda = torch.device("cuda")
+    assert processor.precision_of(torch.float32, cuda) == "float32"
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision("high")
+    assert processor.precision_of(torch.float32, cuda) == "tfloat32"
+    assert processor.precision_of(torch.float32, torch.device("cpu")) == "float32"
+
+
+@pytest.mark.parametrize(
+    "value", [989e12, "989e12", "989 TFLOPS", "989T", "0.989 PFLOP/s", "989,000 gigaflops"]
+)
+def test_peak_flops_as_people_type_it(monkeypatch, value):
+    assert resolve_options({"peak_flops": value}).peak_flops == pytest.approx(989e12)
+    monkeypatch.setenv("STEPSCOPE_PEAK_FLOPS", str(value))
+    assert resolve_options({}).peak_flops == pytest.approx(989e12)
+
+
+@pytest.mark.parametrize("value", [0, -1e12, 989, "fast", "nan", "inf", "989 GB", True, [1e12]])
+def test_a_wrong_peak_is_refused(tmp_path, value):
+    with pytest.raises(ValueError, match="peak_flops cannot be"):
+        stepscope.start(tmp_path, peak_flops=value)
