@@ -76,7 +76,8 @@ void FlopsTally::finish(Summary& summary) {
           ? "no pass of a watched model was seen; watch the model, and if it runs inside a "
             "compiled function, give count_tokens the batch, or its slots and samples"
           : why_unknown_;
-  if (attempts_.empty()) return explain(summary, "flops", steps_ > 0 ? why : "no step was completed");
+  if (attempts_.empty())
+    return explain(summary, "flops", steps_ > 0 ? why : "no step was completed");
   if (unknown_steps_ > 0) {
     explain(summary, "flops",
             "the figures leave out " + std::to_string(unknown_steps_) + " of the " +

@@ -38,9 +38,10 @@ std::optional<double> FlopCost::of(const BatchSize& size) const {
 }
 
 std::optional<double> FlopCost::of(const TokenCounts& counts) const {
-  const bool needs_rows = added_tokens_ > 0 || std::ranges::any_of(terms_, [](const FlopTerm& term) {
-                            return term.scale != Scale::positions;
-                          });
+  const bool needs_rows =
+      added_tokens_ > 0 || std::ranges::any_of(terms_, [](const FlopTerm& term) {
+        return term.scale != Scale::positions;
+      });
   const auto rows = static_cast<double>(needs_rows ? counts.samples.value_or(0) : 1);
   if (!counts.slots || rows <= 0) return std::nullopt;
   BatchSize size;

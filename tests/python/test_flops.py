@@ -151,7 +151,9 @@ def test_images_and_convolutions(tmp_path):
 
 
 def test_torchs_own_attention_and_recurrent_layers(tmp_path):
-    network = nn.Sequential(nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True))
+    network = nn.Sequential(
+        nn.Embedding(9, 8), nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    )
     batches = [torch.ones(2, length, dtype=torch.long) for length in (5, 11)]
     weights, pairs = 4 * 8 * 8 + 2 * 8 * 16, 2 * (5 * 5 + 11 * 11)
     assert measured(tmp_path, network, batches) == 6 * weights * 32 + 12 * 8 * pairs
@@ -284,6 +286,37 @@ class Packed(nn.Module):
 def test_quantized_weights_count_at_their_logical_size(tmp_path, storage):
     network = nn.Sequential(chain()[0], Packed(storage), Packed(storage))
     assert measured(tmp_path, network, [torch.ones(10, 64)]) == 491_520
+
+
+@pytest.fixture
+def mesh():
+    """The first of two ranks, whose collectives do nothing."""
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    yield torch.distributed.device_mesh.init_device_mesh("cpu", (2,))
+    torch.distributed.destroy_process_group()
+
+
+@pytest.mark.parametrize("split", ["data", "shards", "tensors"])
+def test_a_rank_records_the_whole_cost_of_its_batch(tmp_path, either_way, mesh, split):
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import parallel
+
+    network, batches = model("llama", use_cache=False), text_batches()
+    expected = counted_by_torch(network, batches)
+    if split == "data":
+        network = nn.parallel.DistributedDataParallel(network)
+        network.require_backward_grad_sync = False
+    elif split == "shards":
+        for part in (*network.model.layers, network):
+            fully_shard(part, mesh=mesh)
+    else:
+        plan = {f"self_attn.{name}_proj": parallel.ColwiseParallel() for name in "qkv"}
+        plan["self_attn.o_proj"] = parallel.RowwiseParallel()
+        for layer in network.model.layers:
+            parallel.parallelize_module(layer, mesh, plan)
+    assert measured(tmp_path, network, batches) == pytest.approx(expected, rel=0.005)
 
 
 @pytest.mark.parametrize("where", ["model", "function in it", "step"])

@@ -46,7 +46,10 @@ def expected_precision(model: torch.nn.Module, device: torch.device, *, is_calle
     unpacked = (getattr(module, "compute_dtype", None) for module in modules)
     dtype = next((dtype for dtype in unpacked if isinstance(dtype, torch.dtype)), None)
     weights = (weight for weight in model.parameters() if weight.is_floating_point())
-    if dtype is None and (largest := max(weights, key=torch.Tensor.numel, default=None)) is not None:
+    if (
+        dtype is None
+        and (largest := max(weights, key=torch.Tensor.numel, default=None)) is not None
+    ):
         dtype = largest.dtype
     if dtype is None or not (is_called or dtype in _HALVES):
         return ""

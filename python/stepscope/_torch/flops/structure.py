@@ -135,7 +135,9 @@ class _Reader:
             copies = getattr(module, "modules_to_save", {})
             return self.read("", next(iter(copies.values()), module.original_module), flows)
         # A layer that is listed twice runs twice.
-        children = [(n, child) for n, child in vars(module)["_modules"].items() if child is not None]
+        children = [
+            (n, child) for n, child in vars(module)["_modules"].items() if child is not None
+        ]
         children.sort(key=lambda item: item[0] not in _LEADING_NORMS)
         if any(isinstance(child, torch.nn.Embedding) for _, child in children):
             flows |= any(_trains(c) for _, c in children if isinstance(c, torch.nn.Embedding))
@@ -213,7 +215,9 @@ def _check(model: Any, modules: list[Module]) -> None:
     if compat.is_split_by_transformers(model) and not any(
         hasattr(weight, "device_mesh") for weight in model.parameters()
     ):
-        raise UnknownCostError("its weights are split between ranks, and do not say their whole size")
+        raise UnknownCostError(
+            "its weights are split between ranks, and do not say their whole size"
+        )
 
 
 def cost_from_layers(layers: list[Module], stream: Stream, input_flows: bool = False) -> Cost:
