@@ -18,7 +18,7 @@ CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
 FUZZ_SECONDS ?= 600
 
 .PHONY: demo test test-integrations test-pinned test-reliability sanitize fuzz lint format bench \
-  develop googletest promtool clean
+  bench-here develop googletest promtool clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo
@@ -83,17 +83,25 @@ format: $(VENV)/.has-lint
 	ruff check --fix-only --quiet .
 	ruff format .
 
-bench: $(VENV)/.has-demo
-	$(INSTALL)
-	python benchmarks/log_speed.py
-	python benchmarks/trainer_overhead.py
+# The peers get an environment of their own. Run it on an idle machine.
+bench:
+	$(MAKE) --no-print-directory VENV=build/peers BUILD=build/bench bench-here
+bench-here: $(VENV)/.has-bench
+	pip install --quiet --no-build-isolation --no-deps . -Cbuild-dir=$(BUILD) \
+	  -Ccmake.define.STEPSCOPE_BUILD_BENCHMARKS=ON
+	@python benchmarks/log_speed.py
+	@python benchmarks/series_speed.py
+	@python benchmarks/footprint.py
+	@python benchmarks/native.py $(BUILD)/benchmarks
+	@python benchmarks/trainer_overhead.py
+	@python benchmarks/trainer_overhead.py --step-ms 100 --without-peer --launches 50 --rounds 42
 
 googletest:
 	scripts/get-googletest build/googletest
 
 develop: $(VENV)/.has-test googletest
 	$(INSTALL) -Ccmake.define.STEPSCOPE_BUILD_TESTS=ON -Ccmake.define.STEPSCOPE_WARNINGS_AS_ERRORS=ON \
-	  -Ccmake.define.STEPSCOPE_UNITY_BUILD=$(UNITY)
+	  -Ccmake.define.STEPSCOPE_BUILD_BENCHMARKS=ON -Ccmake.define.STEPSCOPE_UNITY_BUILD=$(UNITY)
 
 clean:
 	rm -rf build $(VENV)

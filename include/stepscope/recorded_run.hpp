@@ -22,6 +22,8 @@ class RecordedRun {
  public:
   /// Opens a run's own directory, or the newest run in a directory of runs.
   explicit RecordedRun(const std::filesystem::path& directory);
+  /// Opens a run whose nodes each wrote to a directory of their own.
+  static RecordedRun gather(const std::vector<std::filesystem::path>& directories);
 
   /// The summary that `stepscope show --json` prints.
   [[nodiscard]] std::string summary_json() const;
@@ -32,10 +34,16 @@ class RecordedRun {
   [[nodiscard]] std::vector<std::string> series_names(int rank = 0) const;
   [[nodiscard]] Series series(std::string_view name, int rank = 0) const;
 
-  [[nodiscard]] const std::filesystem::path& directory() const { return directory_; }
+  /// The run's own directory; of several, the one with the lowest rank.
+  [[nodiscard]] const std::filesystem::path& directory() const { return directories_.front(); }
+  [[nodiscard]] const std::vector<std::filesystem::path>& directories() const {
+    return directories_;
+  }
 
  private:
-  std::filesystem::path directory_;
+  RecordedRun() = default;
+
+  std::vector<std::filesystem::path> directories_;
 };
 
 }  // namespace stepscope

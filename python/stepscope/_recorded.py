@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 class RecordedRun:
     """A live, finished or killed run. Each call reads its files as they stand then."""
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
-        self._native = _core.RecordedRun(os.fspath(directory))
+    def __init__(self, directory: str | os.PathLike[str], *others: str | os.PathLike[str]) -> None:
+        self._native = _core.RecordedRun([os.fspath(part) for part in (directory, *others)])
 
     @property
     def directory(self) -> Path:
-        """The run's own directory."""
+        """The run's own directory; of several, the one with the lowest rank."""
         return self._native.directory
 
     def summary(self) -> dict[str, Any]:
@@ -54,12 +54,13 @@ class RecordedRun:
         return f'<iframe sandbox title="stepscope report" style="{style}" srcdoc="{page}"></iframe>'
 
     def __repr__(self) -> str:
-        return f"stepscope.load({str(self.directory)!r})"
+        return f"stepscope.load({', '.join(repr(str(part)) for part in self._native.directories)})"
 
 
-def load(directory: str | os.PathLike[str]) -> RecordedRun:
+def load(directory: str | os.PathLike[str], *others: str | os.PathLike[str]) -> RecordedRun:
     """Opens a run's own directory, or the newest run in a directory or a Trainer's `output_dir`.
 
+    `others` are the directories of its other nodes, if they shared no filesystem.
     Raises ValueError if there is none, or if it was written in a newer format.
     """
-    return RecordedRun(directory)
+    return RecordedRun(directory, *others)

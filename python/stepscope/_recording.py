@@ -329,7 +329,10 @@ class RecordingRun(Run):
         # The directory may be gone, and stderr closed or unable to take the text.
         with contextlib.suppress(ValueError, OSError):
             print(
-                _core.RecordedRun(self.directory).brief_text(), end="", file=sys.stderr, flush=True
+                _core.RecordedRun([self.directory]).brief_text(),
+                end="",
+                file=sys.stderr,
+                flush=True,
             )
 
 

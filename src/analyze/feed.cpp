@@ -6,17 +6,17 @@
 
 namespace stepscope::analyze {
 
-std::vector<store::LogFile> logs_of(const std::filesystem::path& run, int rank) {
+std::vector<store::LogFile> logs_of(const store::RunFiles& run, int rank) {
   std::vector<store::LogFile> logs = store::list_logs(run);
   std::erase_if(logs, [rank](const store::LogFile& log) { return log.rank != rank; });
   if (logs.empty()) {
-    throw Error("rank " + std::to_string(rank) + " has no log in '" + run.string() +
+    throw Error("rank " + std::to_string(rank) + " has no log in '" + run.directory().string() +
                 "'; the summary's `ranks` lists those that do");
   }
   return logs;
 }
 
-Feed::Feed(std::filesystem::path run, int rank, std::uint64_t skipped_rows)
+Feed::Feed(store::RunFiles run, int rank, std::uint64_t skipped_rows)
     : run_(std::move(run)),
       rank_(rank),
       rows_to_skip_(skipped_rows),

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "analyze/rows.hpp"
+#include "store/layout.hpp"
 #include "store/record_reader.hpp"
 
 namespace stepscope::analyze {
@@ -15,7 +16,7 @@ namespace stepscope::analyze {
 class Feed {
  public:
   /// Passes over the first `skipped_rows`. Throws Error if the rank has no readable log.
-  Feed(std::filesystem::path run, int rank, std::uint64_t skipped_rows = 0);
+  Feed(store::RunFiles run, int rank, std::uint64_t skipped_rows = 0);
   Feed(const Feed&) = delete;
   Feed& operator=(const Feed&) = delete;
 
@@ -45,7 +46,7 @@ class Feed {
     bool is_read = false;
   };
 
-  std::filesystem::path run_;
+  store::RunFiles run_;
   int rank_;
   std::uint64_t rows_to_skip_;
   std::uint64_t earlier_bytes_ = 0;
@@ -54,7 +55,7 @@ class Feed {
 };
 
 /// One rank's logs, by attempt. Throws Error if it has none.
-std::vector<store::LogFile> logs_of(const std::filesystem::path& run, int rank);
+std::vector<store::LogFile> logs_of(const store::RunFiles& run, int rank);
 
 /// Only the notes that a log starts with: its `process` and `config_json`.
 store::ProcessLog read_opening(const store::LogFile& file);

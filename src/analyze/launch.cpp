@@ -23,13 +23,9 @@ Status status_of(const store::LaunchNote& launch) {
 }
 
 void add_launches(Summary& summary, const store::RunFiles& run) {
-  std::vector<store::LaunchNote> launches;
-  for (const std::filesystem::path& directory : run.directories) {
-    std::ranges::move(store::read_launches(directory), std::back_inserter(launches));
-  }
   // Each node of a job may have a launch of its own. They ran side by side.
   std::map<std::pair<int, std::string>, double> longest_s;
-  for (const store::LaunchNote& launch : launches) {
+  for (const store::LaunchNote& launch : store::read_launches(run)) {
     const bool is_shared = summary.world_size > 1 && launch.last_attempt != 0;
     double& seconds = longest_s[{launch.last_attempt, is_shared ? "" : launch.id}];
     const double more_s = std::max(to_seconds(launch.duration_ns) - seconds, 0.0);

@@ -45,7 +45,6 @@ constexpr auto kDevices = std::to_array<Device>({
     {"MI350X", "", 2300, 2300, 0, 0},
     {"MI325X", "", 1300, 1300, 653.7, 163.4},
     {"MI300X", "", 1300, 1300, 653.7, 163.4},
-
 });
 
 /// The name's letters and digits in capitals, with a space on either side of each word.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyze/step_extras.hpp"
 #include "analyze/throughput.hpp"
 
 namespace stepscope::analyze {
@@ -40,20 +41,25 @@ void put_work(Row& row, const store::StepFigures& figures, const store::ProcessL
   if (log.process.world_size == 1) put(row, "tokens/per_second", work.tokens_per_second());
 }
 
-void put_communication(Row& row, const store::StepCommunication& step) {
-  put(row, "communication/bytes", static_cast<double>(step.bytes));
-  if (const auto ns = step.times.get(store::CommunicationField::in_flight_ns)) {
-    put(row, "communication/in_flight_s", to_seconds(*ns));
-  }
-  if (const auto ns = exposed_ns(step.times)) put(row, "communication/exposed_s", to_seconds(*ns));
-}
-
 void put_memory(Row& row, const store::BytesByCategory& bytes, bool has_categories) {
   put(row, "memory/peak_bytes", static_cast<double>(store::total(bytes)));
   for (std::size_t i = 0; has_categories && i < bytes.size(); ++i) {
     put(row, "memory/" + std::string(store::kCategoryNames[i]) + "_bytes",
         static_cast<double>(bytes[i]));
   }
+}
+
+void put_device(Row& row, const store::DeviceSample& sample) {
+  using store::DeviceField;
+  const auto over = [&sample](DeviceField field, double unit) {
+    const std::optional<std::int64_t> value = sample.figures.get(field);
+    return value ? std::optional(static_cast<double>(*value) / unit) : std::nullopt;
+  };
+  put(row, "device/utilization", over(DeviceField::utilization_percent, 100));
+  put(row, "device/power_w", over(DeviceField::power_mw, 1000));
+  put(row, "device/temperature_c", sample.figures.get(DeviceField::temperature_c));
+  put(row, "device/reserved_bytes", sample.figures.get(DeviceField::reserved_bytes));
+  put(row, "device/used_bytes", sample.figures.get(DeviceField::used_bytes));
 }
 
 /// How much a counter grew in a second, over `unit`.
@@ -85,7 +91,7 @@ void RowBuilder::add_as(const store::RawRecord& raw) {
 void RowBuilder::add(const store::RawRecord& raw) {
   add_as<store::Values, store::Step, store::Amendment, store::Memory, store::Span, store::Sample,
          store::SeriesGroup, store::PhaseName, store::Note, store::Collectives, store::JobWindow,
-         store::Traits>(raw);
+         store::Traits, store::Processor, store::DeviceSample>(raw);
 }
 
 void RowBuilder::take(const store::Note& note) {
@@ -186,6 +192,7 @@ void RowBuilder::take(const store::Sample& sample) {
   put(row, "system/memory_used_bytes", sample.figures.get(SampleField::memory_used_bytes));
   put(row, "system/memory_limit_bytes", sample.figures.get(SampleField::memory_limit_bytes));
   put(row, "system/dropped_records", sample.figures.get(SampleField::dropped_records));
+  put_device(row, std::exchange(device_sample_, {}));
   if (const std::optional<store::Sample> from = std::exchange(reported_sample_, sample)) {
     put(row, "system/cpu_cores", rate_of(SampleField::cpu_ns, *from, sample, 1e9));
     put(row, "system/read_bytes_per_second", rate_of(SampleField::read_bytes, *from, sample));
@@ -220,9 +227,12 @@ Row RowBuilder::row_at(std::int64_t step, std::int64_t time_ns) const {
 
 Row RowBuilder::row_of(const HeldStep& step) const {
   Row row = row_at(step.number, step.time_ns);
-  if (!step.figures.empty()) put_work(row, step.figures, log_);
-  if (const auto found = communication_.find(step.number); found != communication_.end()) {
-    put_communication(row, found->second);
+  if (!step.figures.empty()) {
+    put_work(row, step.figures, log_);
+    const auto found = communication_.find(step.number);
+    const StepExtras extras =
+        extras_of(step.figures, found != communication_.end() ? &found->second : nullptr, log_);
+    for (std::size_t i = 0; i < extras.size(); ++i) put(row, kStepExtraNames[i], extras[i]);
   }
   if (step.skipped) put(row, "skipped", 1);
   for (const auto& [phase, ns] : step.outside_ns) put_phase(row, log_.phase_name(phase), ns);

@@ -78,6 +78,8 @@ class RowBuilder {
   void take(const store::Memory& memory);
   void take(const store::Sample& sample);
   void take(const store::Traits& traits) { log_.add_traits(traits); }
+  void take(const store::Processor& processor) { log_.flops.processor = processor; }
+  void take(const store::DeviceSample& sample) { device_sample_ = sample; }
   void take(const store::Collectives& collectives);
   void take(const store::JobWindow& window);
 
@@ -96,6 +98,7 @@ class RowBuilder {
   std::int64_t latest_step_ = 0;
   std::optional<std::int64_t> sampled_step_;
   std::optional<store::Sample> reported_sample_;
+  store::DeviceSample device_sample_;  ///< The latest, until a row has it.
 };
 
 }  // namespace stepscope::analyze

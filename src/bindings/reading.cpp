@@ -46,17 +46,17 @@ nb::tuple series(const RecordedRun& run, std::string_view name, int rank) {
 
 nb::object summary_text(const RecordedRun& run, int fd) {
   return to_text(without_gil([&] {
-    return present::summary_text(analyze::summarize(run.directory()), present::wants_color(fd));
+    return present::summary_text(analyze::summarize(run.directories()), present::wants_color(fd));
   }));
 }
 
 nb::object brief_text(const RecordedRun& run) {
   return to_text(without_gil(
-      [&] { return present::brief_text(analyze::summarize(run.directory()), run.directory()); }));
+      [&] { return present::brief_text(analyze::summarize(run.directories()), run.directory()); }));
 }
 
 nb::object report_html(const RecordedRun& run) {
-  return to_text(without_gil([&] { return present::report_html(run.directory()); }));
+  return to_text(without_gil([&] { return present::report_html(run.directories()); }));
 }
 
 }  // namespace
@@ -64,7 +64,8 @@ nb::object report_html(const RecordedRun& run) {
 void bind_reading(nb::module_& module) {
   module.attr("FRAMEWORK_FOLDER") = store::kFrameworkFolder;
   nb::class_<RecordedRun>(module, "RecordedRun")
-      .def(nb::init<const std::filesystem::path&>())
+      .def(nb::new_(&RecordedRun::gather))
+      .def_prop_ro("directories", &RecordedRun::directories)
       .def_prop_ro("directory", &RecordedRun::directory)
       .def("summary_json", &RecordedRun::summary_json, WithoutGil())
       .def("summary_text", summary_text)

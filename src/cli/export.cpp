@@ -38,12 +38,8 @@ void write_rows(const Request& request) {
   kWriteRows(run, [&output](std::string_view text) { output.write(text); });
 }
 
-void perfetto_of(const store::RunFiles& run, const present::TextSink& write) {
-  present::write_perfetto(run.directory(), write);
-}
-
 void write_timing(const Request& request) {
-  const std::string lines = present::timing_lines(request.run().directory());
+  const std::string lines = present::timing_lines(request.run());
   request.output().write(lines);
 }
 
@@ -76,18 +72,18 @@ void write_estimator(const Request& request) {
 void write_tensorboard(const Request& request) {
   const std::string directory = request.arguments.value("--output").value_or("-");
   if (directory == "-") throw Error("--to tensorboard writes a directory; name one with -o");
-  present::export_tensorboard(request.run().directory(), directory);
+  present::export_tensorboard(request.run(), directory);
 }
 
 void write_prometheus(const Request& request) {
   const std::string path = request.arguments.value("--output").value_or("-");
   const bool follow = request.arguments.has("--follow");
   if (path != "-") {
-    present::export_prometheus(request.run().directory(), path, follow);
+    present::export_prometheus(request.run(), path, follow);
   } else if (follow) {
     throw Error("--follow keeps replacing a file; name one with -o");
   } else {
-    print(present::PrometheusText(request.run().directory()).render());
+    print(present::PrometheusText(request.run()).render());
   }
 }
 
@@ -98,7 +94,7 @@ constexpr std::array kFormats = {
     Format{"scanner", write_scanner, "--step"},
     Format{"estimator", write_estimator},
     Format{"tensorboard", write_tensorboard},
-    Format{"perfetto", write_rows<perfetto_of>},
+    Format{"perfetto", write_rows<present::write_perfetto>},
     Format{"prometheus", write_prometheus, "--follow"},
 };
 

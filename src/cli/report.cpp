@@ -16,14 +16,16 @@ namespace stepscope::cli {
 int report(Words words) {
   const std::optional<Arguments> arguments = parse_arguments(
       {"report",
-       "DIR",
+       "DIR...",
        "Writes a run as one HTML file, which opens offline and runs no script.",
-       {{"--output", "FILE", "default: report.html in the run's own directory", "-o"}}},
+       {{"--output", "FILE", "default: report.html in the run's own directory", "-o"}},
+       1,
+       SIZE_MAX},
       words);
   if (!arguments) return 0;
-  const std::filesystem::path run = store::find_run(arguments->operands[0]);
+  const store::RunFiles run = arguments->run();
   const std::string path = arguments->has("--output") ? arguments->options.at("--output")
-                                                      : (run / "report.html").string();
+                                                      : (run.directory() / "report.html").string();
   const std::string page = present::report_html(run);
   std::error_code ignored;  // Opening the file gives the better reason.
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);

@@ -56,11 +56,6 @@ Json device_json(const DeviceUse& use) {
           {"memory_bytes", use.holders ? holders_json(*use.holders) : Json()}};
 }
 
-template <class Value, class Format>
-std::string or_dash(const std::optional<Value>& value, Format format) {
-  return value ? format(*value) : "-";
-}
-
 std::string time_table(const DeviceTime& time, bool color) {
   Table table("lrrl");
   table.add({{"Device time", Style::bold}, {"total", Style::dim}, {"share", Style::dim}});

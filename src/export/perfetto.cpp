@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "analyze/feed.hpp"
+#include "analyze/clock_skew.hpp"
 #include "analyze/step_memory.hpp"
 #include "analyze/throughput.hpp"
 #include "store/json.hpp"
@@ -187,15 +187,23 @@ class TraceWriter {
 
 }  // namespace
 
-void write_perfetto(const std::filesystem::path& run, const TextSink& out) {
+void write_perfetto(const store::RunFiles& run, const TextSink& out) {
   const std::vector<store::LogFile> files = store::list_logs(run);
+  const auto for_each_log = [&files](const auto& visit) {
+    std::map<int, analyze::ClockAligner> clocks;  // By attempt.
+    for (const store::LogFile& file : files) {
+      store::ProcessLog log = store::read_process_log(file);
+      clocks[file.attempt].align(log);
+      visit(log);
+    }
+  };
   std::optional<std::int64_t> origin_ns;
-  for (const store::LogFile& file : files) {
-    const std::int64_t wall_ns = analyze::read_opening(file).process.wall_ns;
+  for_each_log([&origin_ns](const store::ProcessLog& log) {
+    const std::int64_t wall_ns = log.process.wall_ns;
     if (wall_ns > 0) origin_ns = std::min(origin_ns.value_or(wall_ns), wall_ns);
-  }
+  });
   TraceWriter trace(out, origin_ns.value_or(0) / 1000);
-  for (const store::LogFile& file : files) trace.add(store::read_process_log(file));
+  for_each_log([&trace](const store::ProcessLog& log) { trace.add(log); });
   std::move(trace).finish();
 }
 

@@ -155,7 +155,7 @@ void add_device_figures(Families& out, const analyze::Devices& devices) {
       });
 }
 
-int lowest_rank(const fs::path& run) {
+int lowest_rank(const store::RunFiles& run) {
   const std::vector<store::LogFile> logs = store::list_logs(run);
   return logs.empty() ? 0 : std::ranges::min(logs, {}, &store::LogFile::rank).rank;
 }
@@ -178,7 +178,8 @@ void replace_file(const fs::path& path, const std::string& text) {
 
 }  // namespace
 
-PrometheusText::PrometheusText(const fs::path& run) : run_(run), feed_(run, lowest_rank(run)) {}
+PrometheusText::PrometheusText(const store::RunFiles& run)
+    : run_(run), feed_(run, lowest_rank(run)) {}
 
 std::string PrometheusText::render() {
   // The summary comes first: once it says that the run is over, the rows after it are the last.
@@ -204,7 +205,7 @@ std::string PrometheusText::render() {
   return std::move(out).text();
 }
 
-void export_prometheus(const fs::path& run, const fs::path& path, bool follow) {
+void export_prometheus(const store::RunFiles& run, const fs::path& path, bool follow) {
   PrometheusText text(run);
   for (;;) {
     const auto start = std::chrono::steady_clock::now();

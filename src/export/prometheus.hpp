@@ -6,13 +6,14 @@
 #include <string>
 
 #include "analyze/feed.hpp"
+#include "store/layout.hpp"
 
 namespace stepscope::present {
 
 class PrometheusText {
  public:
   /// Throws Error if the run cannot be read.
-  explicit PrometheusText(const std::filesystem::path& run);
+  explicit PrometheusText(const store::RunFiles& run);
 
   /// Reads what is new, and gives the whole text.
   std::string render();
@@ -20,7 +21,7 @@ class PrometheusText {
   [[nodiscard]] bool is_running() const { return is_running_; }
 
  private:
-  std::filesystem::path run_;
+  store::RunFiles run_;
   analyze::Feed feed_;  ///< Of the lowest rank.
   std::map<std::string, double> latest_;
   bool is_running_ = true;
@@ -28,7 +29,6 @@ class PrometheusText {
 
 /// Replaces `path` atomically, as node_exporter's textfile collector needs. With `follow`, does so
 /// every few seconds until the run is over. Throws Error if it cannot.
-void export_prometheus(const std::filesystem::path& run, const std::filesystem::path& path,
-                       bool follow);
+void export_prometheus(const store::RunFiles& run, const std::filesystem::path& path, bool follow);
 
 }  // namespace stepscope::present

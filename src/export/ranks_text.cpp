@@ -37,30 +37,43 @@ Table::Cell standing(const Summary& summary, const RankSummary& rank, std::int64
 
 }  // namespace
 
-std::string collectives_section(const Summary& summary, bool color) {
-  if (summary.collectives.empty()) return {};
+std::vector<std::vector<std::string>> collective_rows(const Summary& summary) {
   const double steps = std::max(static_cast<double>(summary.steps.count), 1.0);
-  Table table("llrr");
-  table.add({{"Collectives", Style::bold},
-             {""},
-             {"calls a step", Style::dim},
-             {"size a step", Style::dim}});
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(summary.collectives.size());
   for (const analyze::CollectiveUse& use : summary.collectives) {
-    table.add({{"  " + use.op},
-               {use.dtype, Style::dim},
-               {fmt::format("{:.4g}", use.calls / steps)},
-               {use.dtype.empty() ? "" : format_bytes(analyze::whole_number(use.bytes / steps))}});
+    rows.push_back(
+        {use.op, use.dtype, fmt::format("{:.4g}", use.calls / steps),
+         use.dtype.empty() ? "" : format_bytes(analyze::whole_number(use.bytes / steps))});
   }
-  std::string text = table.render(color);
+  return rows;
+}
+
+std::string communication_phrase(const Summary& summary) {
+  const double steps = std::max(static_cast<double>(summary.steps.count), 1.0);
   const analyze::Time& time = summary.throughput.time;
-  if (!time.communication_s) return text;
-  text += "  under way for " + format_seconds(*time.communication_s / steps) + " a step";
+  if (!time.communication_s) return {};
+  std::string text = "under way for " + format_seconds(*time.communication_s / steps) + " a step";
   if (time.exposed_communication_s) {
     text += fmt::format(", {} of it not hidden by compute ({} of step time)",
                         format_seconds(*time.exposed_communication_s / steps),
                         format_percent(*time.exposed_communication_s, time.in_steps_s()));
   }
-  return text + "\n";
+  return text;
+}
+
+std::string collectives_section(const Summary& summary, bool color) {
+  if (summary.collectives.empty()) return {};
+  Table table("llrr");
+  table.add({{"Collectives", Style::bold},
+             {""},
+             {"calls a step", Style::dim},
+             {"size a step", Style::dim}});
+  for (const std::vector<std::string>& row : collective_rows(summary)) {
+    table.add({{"  " + row[0]}, {row[1], Style::dim}, {row[2]}, {row[3]}});
+  }
+  const std::string times = communication_phrase(summary);
+  return table.render(color) + (times.empty() ? "" : "  " + times + "\n");
 }
 
 std::string missing_ranks_line(const Summary& summary) {

@@ -4,6 +4,7 @@
 
 #include "analyze/findings.hpp"
 #include "export/answers_text.hpp"
+#include "export/ranks_text.hpp"
 #include "export/report_sections.hpp"
 #include "export/report_style.hpp"
 #include "export/units.hpp"
@@ -60,6 +61,11 @@ std::string verdict(const Summary& summary) {
     }
     out += callout("fatal", "The run did not finish", "It ended " + ending, memory);
   }
+  if (!summary.missing_ranks.empty()) {
+    out += callout("warn", "The job is not all here",
+                   "The figures are of the other ranks: " + missing_ranks_line(summary) + ".",
+                   "Next: if nodes wrote to disks of their own, give each one's directory.");
+  }
   for (const analyze::Finding& finding : summary.findings) {
     out += callout(finding.weight >= analyze::kFatal ? "fatal" : "warn", finding.kind,
                    finding.message, "Next: " + finding.next_step);
@@ -85,6 +91,7 @@ std::string headline_figures(const Summary& summary) {
     const auto slots = static_cast<double>(*work.counts.slots);
     add("Padding", format_percent(slots - static_cast<double>(*work.counts.real), slots));
   }
+  if (summary.flops.mfu) add("MFU", format_share(*summary.flops.mfu, 1));
   if (summary.memory.peak) add("Peak memory", format_bytes(summary.memory.peak->bytes));
   return R"(<div class="figures">)" + out + "</div>";
 }
@@ -103,7 +110,7 @@ std::string section(std::string_view title, const std::string& body) {
 
 }  // namespace
 
-std::string report_html(const std::filesystem::path& run) {
+std::string report_html(const store::RunFiles& run) {
   const Summary summary = analyze::summarize(run);
   return fmt::format(
       R"(<!doctype html>

@@ -4,6 +4,7 @@
 
 #include "analyze/scans.hpp"
 #include "export/answers_text.hpp"
+#include "export/ranks_text.hpp"
 #include "export/report_sections.hpp"
 #include "export/treemap.hpp"
 #include "export/units.hpp"
@@ -208,6 +209,13 @@ std::string modules_card(const analyze::Scan& scan) {
               html::table("lrrrw", {"module", "at peak", "forward", "backward", ""}, rows));
 }
 
+std::string collectives_card(const Summary& summary) {
+  Rows rows = collective_rows(summary);
+  for (auto& row : rows) std::ranges::transform(row, row.begin(), escape);
+  return card("Collectives", communication_phrase(summary),
+              html::table("llrr", {"operation", "dtype", "calls a step", "size a step"}, rows));
+}
+
 }  // namespace
 
 std::string time_html(const Summary& summary) {
@@ -231,7 +239,7 @@ std::string memory_html(const Summary& summary) {
 }
 
 std::string ranks_html(const Summary& summary) {
-  if (summary.ranks.size() < 2) return {};
+  if (summary.ranks.size() < 2 && summary.world_size < 2) return {};
   double longest_s = 0;
   for (const analyze::RankSummary& rank : summary.ranks) {
     longest_s = std::max(longest_s, rank.throughput.time.wall_s);
@@ -250,12 +258,15 @@ std::string ranks_html(const Summary& summary) {
     rows.push_back({std::to_string(rank.rank), escape(rank.host), escape(state),
                     rate ? format_rate(*rate) : "-",
                     rank.memory.peak ? format_bytes(rank.memory.peak->bytes) : "-",
+                    or_dash(rank.throughput.time.exposed_communication_s, format_seconds),
                     html::stacked_bar(parts_of(rank.throughput.time), longest_s)});
   }
-  return card(
-      "Side by side", "A rank that waits for another shows it as more forward or backward.",
-      html::table("rllrrw", {"rank", "host", "status", "tokens/s", "peak", "wall time"}, rows) +
-          R"(<p class="legend">)" + keys + "</p>");
+  return card("Side by side", "A rank that waits for another shows it as more forward or backward.",
+              html::table("rllrrrw",
+                          {"rank", "host", "status", "tokens/s", "peak", "waiting", "wall time"},
+                          rows) +
+                  R"(<p class="legend">)" + keys + "</p>") +
+         collectives_card(summary);
 }
 
 }  // namespace stepscope::present

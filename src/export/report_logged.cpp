@@ -61,7 +61,7 @@ std::string sampled_card(const std::vector<store::Sample>& samples, std::string_
 
 }  // namespace
 
-std::string metrics_html(const analyze::Summary& summary, const std::filesystem::path& run) {
+std::string metrics_html(const analyze::Summary& summary, const store::RunFiles& run) {
   const int rank = summary.ranks.front().rank;
   std::vector<std::string> names = store::read_series_names(run, rank);
   const std::size_t more = names.size() - std::min(names.size(), kMaxMetrics);
@@ -82,7 +82,7 @@ std::string metrics_html(const analyze::Summary& summary, const std::filesystem:
          (more > 0 ? fmt::format(R"(<p class="note">{} more are not drawn.</p>)", more) : "");
 }
 
-std::string system_html(const analyze::Summary& summary, const std::filesystem::path& run) {
+std::string system_html(const analyze::Summary& summary, const store::RunFiles& run) {
   const std::vector<store::LogFile> logs = store::list_logs(run);
   if (logs.empty()) return {};
   const auto file = std::ranges::find(logs, logs.back().attempt, &store::LogFile::attempt);

@@ -8,6 +8,7 @@
 #include "analyze/summary.hpp"
 #include "export/chart.hpp"
 #include "export/html.hpp"
+#include "store/layout.hpp"
 
 namespace stepscope::present {
 
@@ -17,8 +18,8 @@ std::string memory_html(const analyze::Summary& summary);
 std::string ranks_html(const analyze::Summary& summary);
 
 // report_logged.cpp: what the lowest rank logged and sampled, which no Summary holds.
-std::string metrics_html(const analyze::Summary& summary, const std::filesystem::path& run);
-std::string system_html(const analyze::Summary& summary, const std::filesystem::path& run);
+std::string metrics_html(const analyze::Summary& summary, const store::RunFiles& run);
+std::string system_html(const analyze::Summary& summary, const store::RunFiles& run);
 std::string config_html(const analyze::Summary& summary);
 
 // report_devices.cpp. `samples` are of one rank, which `of_rank` names for the titles.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analyze/rows.hpp"
+#include "analyze/step_extras.hpp"
 #include "analyze/step_memory.hpp"
 #include "analyze/throughput.hpp"
 #include "export/csv.hpp"
@@ -21,8 +23,9 @@ using Cells = std::vector<std::pair<std::string, Json>>;
 constexpr std::size_t kFlushBytes = std::size_t{64} << 10;
 
 /// Every row has these cells, in this order.
-Cells own_cells(const store::ProcessNote& process, const store::Step& step,
+Cells own_cells(const store::ProcessLog& log, const store::Step& step,
                 const store::Memory* memory) {
+  const store::ProcessNote& process = log.process;
   const store::StepFigures& figures = step.figures;
   Cells cells = {{"attempt", process.attempt},
                  {"rank", process.rank},
@@ -43,8 +46,16 @@ Cells own_cells(const store::ProcessNote& process, const store::Step& step,
   cells.emplace_back("peak_bytes",
                      memory != nullptr ? Json(store::total(memory->at_peak)) : Json());
   for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
-    cells.emplace_back(std::string(store::kCategoryNames[i]) + "_bytes",
-                       memory != nullptr ? Json(memory->at_peak[i]) : Json());
+    cells.emplace_back(
+        std::string(store::kCategoryNames[i]) + "_bytes",
+        memory != nullptr && log.has_categories() ? Json(memory->at_peak[i]) : Json());
+  }
+  // With the prefix, so that they take no name that a user logs, such as "mfu".
+  const analyze::StepExtras extras =
+      analyze::extras_of(figures, log.collectives.of_step(step.number), log);
+  for (std::size_t i = 0; i < extras.size(); ++i) {
+    cells.emplace_back(std::string(analyze::kOwnPrefix).append(analyze::kStepExtraNames[i]),
+                       or_null(extras[i]));
   }
   return cells;
 }
@@ -74,7 +85,7 @@ void write_rows(const store::RunFiles& run, const TextSink& write, Format format
     for (const store::Step& step : log.steps) {
       if (step.outcome == store::StepOutcome::unfinished) continue;
       const auto found = memory.find(step.number);
-      text += format(own_cells(log.process, step, found != memory.end() ? &found->second : nullptr),
+      text += format(own_cells(log, step, found != memory.end() ? &found->second : nullptr),
                      logged[step.number]);
       if (text.size() >= kFlushBytes) write(std::exchange(text, {}));
     }

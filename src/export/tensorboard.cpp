@@ -102,7 +102,7 @@ float narrow(double value) {
   return static_cast<float>(std::isfinite(value) ? std::clamp(value, -kMax, kMax) : value);
 }
 
-void export_rank(const fs::path& run, int rank, const analyze::Summary& summary,
+void export_rank(const store::RunFiles& run, int rank, const analyze::Summary& summary,
                  const fs::path& path) {
   std::error_code error;
   if (fs::create_directories(path.parent_path(), error); error) {
@@ -162,10 +162,11 @@ std::string tensorboard_closing(double time_s, std::int64_t step, std::string_vi
   return out;
 }
 
-void export_tensorboard(const fs::path& run, const fs::path& log_directory) {
+void export_tensorboard(const store::RunFiles& run, const fs::path& log_directory) {
   const analyze::Summary summary = analyze::summarize(run);
   for (const analyze::RankSummary& rank : summary.ranks) {
-    export_rank(run, rank.rank, summary, log_directory / tensorboard_file(run, rank.rank));
+    export_rank(run, rank.rank, summary,
+                log_directory / tensorboard_file(run.directory(), rank.rank));
   }
 }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "analyze/rows.hpp"
+#include "store/layout.hpp"
 
 namespace stepscope::present {
 
@@ -23,7 +24,6 @@ std::string tensorboard_closing(double time_s, std::int64_t step, std::string_vi
                                 std::string_view summary_json);
 
 /// Writes every rank of a run into `log_directory`, over any earlier export of it. Throws Error.
-void export_tensorboard(const std::filesystem::path& run,
-                        const std::filesystem::path& log_directory);
+void export_tensorboard(const store::RunFiles& run, const std::filesystem::path& log_directory);
 
 }  // namespace stepscope::present

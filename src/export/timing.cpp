@@ -115,7 +115,7 @@ void append_lines(const std::filesystem::path& path, std::string lines) {
 
 }  // namespace
 
-std::string timing_lines(const std::filesystem::path& run) {
+std::string timing_lines(const store::RunFiles& run) {
   std::string text;
   Interval whole{INT64_MAX, 0};
   for (const store::LogFile& file : store::list_logs(run)) {

@@ -11,7 +11,7 @@
 namespace stepscope::present {
 
 /// Rank 0's losses, a `training_timing` for each process, and a `total_runtime` for each launch.
-std::string timing_lines(const std::filesystem::path& run);
+std::string timing_lines(const store::RunFiles& run);
 
 /// Appends the `training_timing` of a process that has ended. Under `stepscope run`, the supervisor
 /// is asked to add the `total_runtime`; otherwise rank 0 adds it now. Throws Error if it cannot.

@@ -40,4 +40,9 @@ std::string shorten(std::string_view text, std::size_t columns);
 /// The columns that UTF-8 text takes on a terminal.
 std::size_t display_width(std::string_view text);
 
+template <class Value, class Format>
+std::string or_dash(const std::optional<Value>& value, Format format) {
+  return value ? format(*value) : "-";
+}
+
 }  // namespace stepscope::present

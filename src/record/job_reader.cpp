@@ -30,6 +30,20 @@ void JobReader::Rank::add(const store::RawRecord& raw) {
   }
 }
 
+void JobReader::Rank::read_on(std::int64_t after_step, std::size_t most_held) {
+  try {
+    while (steps.size() < most_held) {
+      const std::optional<store::RawRecord> raw = reader.next();
+      if (!raw) break;
+      add(*raw);
+      if (!steps.empty() && steps.front().number <= after_step) steps.pop_front();
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it falls behind, and is left out.
+  }
+  // A thousand open logs would use up the training process's descriptors.
+  reader.rest();
+}
+
 // A step's tail, and its counts from a device, are written by the end of the next one.
 std::int64_t JobReader::Rank::settled(bool is_last, std::int64_t none) const {
   const std::size_t unsettled = is_last ? 0 : 1;
@@ -42,7 +56,8 @@ void JobReader::find_ranks() {
     if (log.attempt != own_.attempt || log.rank >= world_size_ || ranks_.contains(log.rank))
       continue;
     try {
-      ranks_.emplace(log.rank, Rank{store::RecordReader::following(log.path)});
+      ranks_.emplace(log.rank, Rank{store::RecordReader::following(log.path)})
+          .first->second.reader.rest();
     } catch (const Error&) {
       continue;  // It is being created, or cannot be read from here.
     }
@@ -57,12 +72,7 @@ std::optional<store::JobWindow> JobReader::read(std::int64_t now_ns, bool is_las
   std::int64_t slowest_moving = INT64_MAX;
   for (auto& [number, rank] : ranks_) {
     if (is_last) rank.reader.stop_following();
-    while (rank.steps.size() < most_held) {
-      const std::optional<store::RawRecord> raw = rank.reader.next();
-      if (!raw) break;
-      rank.add(*raw);
-      if (!rank.steps.empty() && rank.steps.front().number <= last_step_) rank.steps.pop_front();
-    }
+    rank.read_on(last_step_, most_held);
     has_backlog_ |= rank.steps.size() >= most_held;
     const std::int64_t settled = rank.settled(is_last, last_step_);
     if (!rank.is_left_out) slowest = std::min(slowest, settled);

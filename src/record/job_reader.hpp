@@ -37,6 +37,7 @@ class JobReader {
     bool is_left_out = false;
 
     void add(const store::RawRecord& raw);
+    void read_on(std::int64_t after_step, std::size_t most_held);
     /// The last step that it has whole, or `none`.
     [[nodiscard]] std::int64_t settled(bool is_last, std::int64_t none) const;
   };

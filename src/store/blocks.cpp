@@ -66,15 +66,17 @@ void append_block(std::string& out, std::uint64_t stream_offset, std::string_vie
   out += payload;
 }
 
-BlockReader::BlockReader(const std::filesystem::path& path)
-    : path_(path), file_(File::open_to_read(path)) {
-  if (!file_) refuse_unreadable(path);
-  check_preamble();
+BlockReader::BlockReader(const std::filesystem::path& path) : path_(path) { check_preamble(); }
+
+const File& BlockReader::file() {
+  if (!file_) file_ = File::open_to_read(path_);
+  if (!file_) refuse_unreadable(path_);
+  return file_;
 }
 
 void BlockReader::check_preamble() {
   std::array<char, kBlockHeaderBytes> bytes{};
-  const std::optional<std::size_t> size = file_.read(0, bytes);
+  const std::optional<std::size_t> size = file().read(0, bytes);
   if (!size) refuse_unreadable(path_);
   // A log that was emptied under its writer starts with the next block.
   if (*size == bytes.size() && parse_header({bytes.begin(), bytes.end()})) {
@@ -110,7 +112,7 @@ void BlockReader::fill(std::size_t size) {
     capacity_ = std::bit_ceil(size);
     memory_ = std::make_unique_for_overwrite<char[]>(capacity_);
   }
-  const std::optional<std::size_t> count = file_.read(offset_, {memory_.get(), size});
+  const std::optional<std::size_t> count = file().read(offset_, {memory_.get(), size});
   if (!count) refuse_unreadable(path_);
   buffer_ = {memory_.get(), *count};
 }
@@ -119,7 +121,7 @@ void BlockReader::skip_to_next_magic() {
   const std::string_view rest = buffer_.substr(offset_ - buffer_offset_);
   const std::size_t found = rest.find(kBlockMagic.front(), 1);
   const std::uint64_t next =
-      found != std::string_view::npos ? offset_ + found : file_.data_from(offset_ + rest.size());
+      found != std::string_view::npos ? offset_ + found : file().data_from(offset_ + rest.size());
   damage_.skipped_bytes += next - offset_;
   offset_ = next;
 }

@@ -5,12 +5,6 @@
 namespace stepscope::store {
 namespace {
 
-template <class Field>
-void append_figures(std::string& out, const Figures<Field>& figures) {
-  append_varint(out, figures.known_mask());
-  figures.for_each([&out](Field, std::int64_t value) { append_int(out, value); });
-}
-
 /// No figure of a device is negative, so differences between them cannot overflow.
 template <class Field>
 void read_amounts(Cursor& in, Figures<Field>& figures) {

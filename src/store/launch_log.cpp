@@ -19,12 +19,14 @@ bool write_launch(const std::filesystem::path& run, const LaunchNote& launch) {
   return file && file.write(rest);
 }
 
-std::vector<LaunchNote> read_launches(const std::filesystem::path& run) {
+std::vector<LaunchNote> read_launches(const RunFiles& run) {
   std::vector<LaunchNote> launches;
-  for (const std::filesystem::path& path : list_launch_logs(run)) {
-    const std::optional<Note> note = read_first_note(path);
-    if (auto launch = note ? from_note<LaunchNote>(*note) : std::nullopt) {
-      launches.push_back(std::move(*launch));
+  for (const std::filesystem::path& directory : run.directories) {
+    for (const std::filesystem::path& path : list_launch_logs(directory)) {
+      const std::optional<Note> note = read_first_note(path);
+      if (auto launch = note ? from_note<LaunchNote>(*note) : std::nullopt) {
+        launches.push_back(std::move(*launch));
+      }
     }
   }
   std::ranges::sort(launches, {}, &LaunchNote::wall_ns);

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "store/layout.hpp"
 #include "store/notes.hpp"
 
 namespace stepscope::store {
@@ -12,6 +13,6 @@ namespace stepscope::store {
 bool write_launch(const std::filesystem::path& run, const LaunchNote& launch);
 
 /// Oldest first.
-std::vector<LaunchNote> read_launches(const std::filesystem::path& run);
+std::vector<LaunchNote> read_launches(const RunFiles& run);
 
 }  // namespace stepscope::store

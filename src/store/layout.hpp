@@ -24,6 +24,7 @@ struct LogFile {
 /// The directories of one run. Where nodes share no filesystem, each has one of its own.
 struct RunFiles {
   RunFiles(std::filesystem::path only) : directories{std::move(only)} {}
+  RunFiles(std::vector<std::filesystem::path> all) : directories(std::move(all)) {}
 
   std::vector<std::filesystem::path> directories;
 

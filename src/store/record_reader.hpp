@@ -22,6 +22,8 @@ class RecordReader {
   static RecordReader following(const std::filesystem::path& log_path);
   /// The process is gone. `next` goes on through a torn block and the ring, to the end.
   void stop_following();
+  /// Holds no file open until `next` needs it.
+  void rest() { blocks_.rest(); }
 
   /// The next record, valid until the one after it.
   std::optional<RawRecord> next() {

@@ -10,12 +10,12 @@
 namespace stepscope::store {
 namespace {
 
-std::vector<LogFile> logs_of_rank(const std::filesystem::path& run, int rank) {
+std::vector<LogFile> logs_of_rank(const RunFiles& run, int rank) {
   std::vector<LogFile> logs = list_logs(run);
   std::erase_if(logs, [rank](const LogFile& log) { return log.rank != rank; });
   if (logs.empty()) {
-    throw Error("rank " + std::to_string(rank) + " recorded nothing in '" + run.string() +
-                "'; the summary's `ranks` lists those that did");
+    throw Error("rank " + std::to_string(rank) + " recorded nothing in '" +
+                run.directory().string() + "'; the summary's `ranks` lists those that did");
   }
   return logs;
 }
@@ -102,7 +102,7 @@ void for_each_point(const LogFile& file,
   }
 }
 
-std::vector<std::string> read_series_names(const std::filesystem::path& run, int rank) {
+std::vector<std::string> read_series_names(const RunFiles& run, int rank) {
   return read_series_names(logs_of_rank(run, rank));
 }
 
@@ -122,8 +122,7 @@ std::vector<std::string> read_series_names(const std::vector<LogFile>& files) {
   return names;
 }
 
-std::optional<Series> read_series(const std::filesystem::path& run, std::string_view name,
-                                  int rank) {
+std::optional<Series> read_series(const RunFiles& run, std::string_view name, int rank) {
   Series series;
   bool found = false;
   for (const LogFile& file : logs_of_rank(run, rank)) found |= append_points(file, name, series);

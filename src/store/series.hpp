@@ -26,10 +26,9 @@ void for_each_point(const LogFile& file,
 /// The names in these logs, in order of first use.
 std::vector<std::string> read_series_names(const std::vector<LogFile>& files);
 /// The names that `rank` logged in any attempt of the run, in order of first use.
-std::vector<std::string> read_series_names(const std::filesystem::path& run, int rank);
+std::vector<std::string> read_series_names(const RunFiles& run, int rank);
 
 /// Nothing if `rank` never logged this name.
-std::optional<Series> read_series(const std::filesystem::path& run, std::string_view name,
-                                  int rank);
+std::optional<Series> read_series(const RunFiles& run, std::string_view name, int rank);
 
 }  // namespace stepscope::store

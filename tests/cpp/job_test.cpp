@@ -17,7 +17,8 @@ class Job : public InDirectory {
   void start(int count, int world_size, std::int64_t ranks_per_batch = 1) {
     for (int rank = 0; rank < count; ++rank) {
       record::Recorder& recorder = ranks.emplace_back(
-          directory, record::AttemptOptions{.run_id = "job", .placement = {{rank, rank, world_size}}});
+          directory,
+          record::AttemptOptions{.run_id = "job", .placement = {{rank, rank, world_size}}});
       store::Traits traits;
       traits.figures.add(store::Trait::ranks_per_batch, ranks_per_batch);
       recorder.journal().write(traits);
@@ -107,8 +108,10 @@ class WrittenJob : public InDirectory {
   store::LogFile begin(int rank, std::int64_t wall_ns = 0) {
     const store::LogFile log{1, rank, store::log_path(directory / "job", 1, rank)};
     write_file(log.path, store::preamble());
-    add(rank, store::to_note(store::ProcessNote{
-                  .rank = rank, .world_size = 3, .host = "n" + std::to_string(rank), .wall_ns = wall_ns}));
+    add(rank, store::to_note(store::ProcessNote{.rank = rank,
+                                                .world_size = 3,
+                                                .host = "n" + std::to_string(rank),
+                                                .wall_ns = wall_ns}));
     return log;
   }
 
@@ -124,7 +127,8 @@ class WrittenJob : public InDirectory {
   /// Each takes a second, with 100 tokens on rank 0, 200 on rank 1, and so on.
   void add_steps(int rank, std::int64_t first, std::int64_t last) {
     for (std::int64_t number = first; number <= last; ++number) {
-      store::Step step{.number = number, .begin_ns = (number - 1) * kSecond, .end_ns = number * kSecond};
+      store::Step step{
+          .number = number, .begin_ns = (number - 1) * kSecond, .end_ns = number * kSecond};
       step.figures.add(store::StepField::forward_ns, kSecond);
       step.figures.add(store::StepField::real_tokens, std::int64_t{100} * (rank + 1));
       add(rank, step);
@@ -137,7 +141,8 @@ class WrittenJob : public InDirectory {
 TEST_F(WrittenJob, TheLiveReaderWaitsForSlowLogsButNotForEver) {
   record::JobReader reader(begin(0), 3);
   const auto read = [&reader](std::int64_t now_s, bool is_last = false) {
-    const auto window = reader.read(now_s * kSecond, is_last).value_or(store::JobWindow{.ranks = 1});
+    const auto window =
+        reader.read(now_s * kSecond, is_last).value_or(store::JobWindow{.ranks = 1});
     return std::tuple(window.last_step, window.ranks,
                       analyze::throughput_of(window).tokens_per_second().value_or(0));
   };

@@ -46,7 +46,8 @@ void check_text(std::string_view text) {
   }
 }
 
-std::string collect(void (*write)(const Path&, const present::TextSink&), const Path& run) {
+std::string collect(void (*write)(const store::RunFiles&, const present::TextSink&),
+                    const Path& run) {
   std::string text;
   write(run, [&text](std::string_view part) { text += part; });
   return text;
@@ -92,7 +93,7 @@ void read_as_a_tracker(const Path& run) {
 void read_for_other_tools(const Path& run) {
   check_json_lines(present::timing_lines(run));
   if (const auto scan = present::scan_nearest(run, 1)) check_json(scan->json);
-  require(present::estimator_csv({&run, 1}).ends_with('\n'), "whole lines");
+  require(present::estimator_csv(std::array{store::RunFiles(run)}).ends_with('\n'), "whole lines");
 }
 
 void read_steps(const Path& run) {

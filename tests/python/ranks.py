@@ -72,7 +72,9 @@ def grid():
 def two_by_two():
     model = Model()
     for block in model.blocks:
-        parallelize_module(block, grid()["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()})
+        parallelize_module(
+            block, grid()["tp"], {"up": ColwiseParallel(), "down": RowwiseParallel()}
+        )
     return fsdp2(model, mesh=grid()["dp"])
 
 

@@ -38,7 +38,7 @@ def main(words: Sequence[str]) -> int:
         run = fine_tune(arguments.model, arguments.steps, arguments.output)
     if run is None:
         raise ValueError("nothing was recorded; unset STEPSCOPE_DISABLED")
-    recorded = _core.RecordedRun(run)
+    recorded = _core.RecordedRun([run])
     _, losses = recorded.series("loss", 0)
     print(f"\nThe loss went from {losses[0]:.2f} to {losses[-1]:.2f}.\n")
     print(recorded.summary_text(sys.stdout.fileno()))

@@ -94,7 +94,7 @@ def main(words: Sequence[str]) -> int:
     if not 0 <= arguments.rank < 2**31:
         parser.error("--rank must be 0 or more")
     require_package(specs[0]["name"])
-    run = _core.RecordedRun(arguments.directory)
+    run = _core.RecordedRun([arguments.directory])
     directory = run.directory.resolve()
     _core.read_opening(directory, arguments.rank)  # Refuses a rank that has no log.
 

@@ -101,8 +101,7 @@ class Parallelism:
 
     @guarded("memory")
     def _name(self, gradients: Iterable[torch.Tensor]) -> None:
-        from stepscope._torch.memory import host_storages  # TEMP
-        for s in host_storages(gradients): self.recorder.seed(s.data_ptr(), s.nbytes(), Category.gradients)  # TEMP
+        self._memory.name_blocks(gradients, Category.gradients)
 
     def _wrap_fsdp(self, fsdp: Any) -> None:
         """Gathered parameters and whole gradients come and go within a pass, so no walk sees them."""

@@ -207,7 +207,7 @@ class Follower:
         if own_status == "running":
             self._alone_since = math.inf
             return False
-        summary = json.loads(_core.RecordedRun(self.directory).summary_json())
+        summary = json.loads(_core.RecordedRun([self.directory]).summary_json())
         if summary["status"] == "running":
             self._alone_since = min(self._alone_since, time.monotonic())
             if time.monotonic() - self._alone_since < self._wait_for_ranks_s:

@@ -101,11 +101,15 @@ def _sends(strategy: str, rank: int, local_rank: int) -> bool:
 
 
 class Senders:
-    def __init__(self, recorder: _core.Recorder, options: Options, timeout_s: float, local_rank: int) -> None:
+    def __init__(
+        self, recorder: _core.Recorder, options: Options, timeout_s: float, local_rank: int
+    ) -> None:
         self.recorder = recorder
         self._directory, self._rank = recorder.directory, recorder.rank
         self._senders: list[_Process | _Thread] = []
-        for spec in options.trackers if _sends(options.log_strategy, self._rank, local_rank) else ():
+        for spec in (
+            options.trackers if _sends(options.log_strategy, self._rank, local_rank) else ()
+        ):
             what = f"trackers.{spec['name']}"
             try:
                 require_package(spec["name"])

@@ -1,0 +1,4 @@
+foreach(name phase_mark simulate_job)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE stepscope stepscope_private)
+endforeach()
