@@ -32,6 +32,11 @@ target_compile_options(stepscope_private INTERFACE
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
   $<$<BOOL:${STEPSCOPE_WARNINGS_AS_ERRORS}>:-Werror>)
 
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  # GCC clears a record with `rep stos`, which takes longer to start than the record to decode.
+  target_compile_options(stepscope_private INTERFACE -mstringop-strategy=libcall)
+endif()
+
 file(GLOB core_sources CONFIGURE_DEPENDS
   src/store/*.cpp src/system/*.cpp src/memory/*.cpp src/record/*.cpp src/analyze/*.cpp
   src/export/*.cpp)

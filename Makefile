@@ -27,7 +27,7 @@ demo: $(VENV)/.has-demo
 
 test: develop
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
-	pytest --quiet --numprocesses $(JOBS) $(ARGS)
+	pytest --quiet --numprocesses $(JOBS) --dist loadfile $(ARGS)
 
 # The slower suites: test-NAME runs tests/NAME, with the dependency group of that name.
 test-%: develop $(VENV)/.has-%

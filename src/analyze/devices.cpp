@@ -39,24 +39,14 @@ DeviceTime time_of(const store::StepFigures& figures) {
   return time;
 }
 
-// The device's steps are put in the host's form, so that one rule says which of them are steady.
 void add_pace(DevicePace& pace, const store::ProcessLog& log) {
-  store::ProcessLog on_device;
-  for (const auto& scan : log.scanned_modules) on_device.scanned_modules.try_emplace(scan.first);
-  for (const store::Step& step : log.steps) {
-    if (!is_timed(step)) continue;
-    store::StepFigures& figures = on_device.steps.emplace_back(step).figures = {};
-    figures.add(StepField::data_ns, std::min(step.figures.or_zero(StepField::device_data_ns),
-                                             step.figures.or_zero(StepField::device_idle_ns)));
-    for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
-      figures.add(StepField::other_ns, step.figures.or_zero(store::device_time_field(phase)));
-    }
-  }
-  SteadySteps steady;
-  add_steady_steps(steady, on_device);
-  pace.steps += steady.count;
-  pace.total_s += steady.total_s[id_of(Phase::other)];
-  pace.starved_s += steady.total_s[id_of(Phase::data)];
+  for_each_step(log, [&pace](const store::Step& step, bool is_steady) {
+    if (!is_steady || !is_timed(step)) return;
+    const DeviceTime time = time_of(step.figures);
+    ++pace.steps;
+    add_to(pace.time, time);
+    pace.starved_s += std::min(time.of(Phase::data), time.idle_s);
+  });
 }
 
 void add_allocator(DeviceUse& use, const store::ProcessLog& log) {

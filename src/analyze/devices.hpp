@@ -30,7 +30,7 @@ struct DeviceTime {
 /// Totals over the steady steps that have device time.
 struct DevicePace {
   std::int64_t steps = 0;
-  double total_s = 0;
+  DeviceTime time;
   double starved_s = 0;  ///< Idle in `data`.
 };
 

@@ -16,6 +16,17 @@ std::vector<Pace> paces_of(const Summary& summary) {
   return paces;
 }
 
+std::vector<Pace> device_paces_of(const Summary& summary) {
+  std::vector<Pace> paces;
+  for (const RankSummary& rank : summary.ranks) {
+    const DeviceUse* use = summary.devices.of_rank(rank.rank);
+    if (use == nullptr || use->pace.steps < kFewestSteadySteps) return {};
+    Pace& pace = paces.emplace_back(Pace{&rank, use->pace.time.phases_s});
+    for (double& seconds : pace.phase_s) seconds /= static_cast<double>(use->pace.steps);
+  }
+  return paces;
+}
+
 Pace typical_pace(const std::vector<Pace>& paces) {
   Pace typical{nullptr, {}};
   for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {

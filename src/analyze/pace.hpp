@@ -23,6 +23,9 @@ struct Pace {
 /// Of the ranks that have enough steady steps.
 std::vector<Pace> paces_of(const Summary& summary);
 
+/// The same on the devices' clocks. Empty unless every rank has enough steps that were timed there.
+std::vector<Pace> device_paces_of(const Summary& summary);
+
 /// The middle rank's, and of two the faster: a minority of slow ranks is a straggler's case.
 Pace typical_pace(const std::vector<Pace>& paces);
 

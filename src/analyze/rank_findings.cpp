@@ -147,7 +147,9 @@ std::optional<Finding> uneven_steps(const Summary& summary) {
 }  // namespace
 
 std::optional<Finding> straggler(const Summary& summary) {
-  const std::vector<Pace> paces = paces_of(summary);
+  // A host that runs ahead of its device shows neither a slow device nor the waiting for one.
+  std::vector<Pace> paces = device_paces_of(summary);
+  if (paces.empty()) paces = paces_of(summary);
   if (paces.size() < 2) return std::nullopt;
   std::optional<Finding> uneven = uneven_steps(summary);
   // Unseen waiting looks like time in forward or backward, so those are suspected last.

@@ -12,6 +12,7 @@
 #include "analyze/findings.hpp"
 #include "analyze/gaps.hpp"
 #include "analyze/launch.hpp"
+#include "analyze/log_queue.hpp"
 #include "analyze/resources.hpp"
 #include "analyze/scans.hpp"
 #include "analyze/throughput.hpp"
@@ -51,8 +52,9 @@ class Summarizer {
     summary_.bad_loss.reset();  // A resume may have gone back to before it.
     ClockAligner clocks;
     std::int64_t ranks_per_batch = 1;
+    LogQueue logs(files);
     for (const store::LogFile& file : files) {
-      store::ProcessLog log = store::read_process_log(file);
+      store::ProcessLog& log = logs.next();
       clocks.align(log);
       if (&file == &files.front()) describe_run(attempt, log);
       ranks_per_batch = std::max(ranks_per_batch, log.ranks_per_batch());

@@ -58,7 +58,8 @@ std::optional<DataWait> wait_on_device(const Devices& devices) {
   for (const auto& [rank, use] : devices.ranks) {
     if (use.pace.steps < kFewestSteadySteps || !devices.time) continue;
     const auto steps = static_cast<double>(use.pace.steps);
-    waits.push_back({use.pace.total_s / steps, use.pace.starved_s / steps, devices.time->idle_s});
+    waits.push_back(
+        {use.pace.time.total_s() / steps, use.pace.starved_s / steps, devices.time->idle_s});
   }
   if (waits.empty()) return std::nullopt;
   std::ranges::sort(waits, {}, &DataWait::data_s);

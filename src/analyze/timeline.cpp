@@ -17,25 +17,6 @@ using store::StepField;
 
 constexpr double kMebibyte = 1 << 20;
 
-/// The steps at the start of an attempt that caches, compilers and allocators may still slow down.
-std::size_t warm_up_of(std::size_t steps) {
-  return std::min(std::clamp<std::size_t>(steps / 10, 3, 50), steps / 2);
-}
-
-bool is_complete(const store::Step& step) { return step.outcome != store::StepOutcome::unfinished; }
-
-/// Calls `visit(step, is_steady)` for each completed step.
-template <class Visit>
-void for_each_step(const store::ProcessLog& log, Visit visit) {
-  const std::size_t warm_up =
-      warm_up_of(static_cast<std::size_t>(std::ranges::count_if(log.steps, is_complete)));
-  std::size_t index = 0;
-  for (const store::Step& step : log.steps) {
-    if (!is_complete(step)) continue;
-    visit(step, index++ >= warm_up && !log.scanned_modules.contains(step.number));
-  }
-}
-
 void add_phases(StepPhases& seconds, const store::Step& step) {
   for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
     seconds[phase] += to_seconds(step.figures.or_zero(store::time_field(phase)));
@@ -105,10 +86,12 @@ std::optional<std::pair<Level, Level>> steady_rise(const std::vector<Level>& lev
 std::optional<MemoryGrowth> tensor_growth(const store::ProcessLog& log) {
   if (!log.has_memory()) return std::nullopt;
   std::vector<const store::Memory*> windows;
+  windows.reserve(log.memory.size());
   for (const store::Memory& window : log.memory) {
     if (window.window == MemoryWindow::step) windows.push_back(&window);
   }
   std::vector<Level> levels;
+  levels.reserve(windows.size());
   for (std::size_t i = warm_up_of(windows.size()); i < windows.size(); ++i) {
     levels.push_back(
         {static_cast<double>(i), static_cast<double>(store::total(windows[i]->at_end))});

@@ -51,8 +51,7 @@ nb::object summary_text(const RecordedRun& run, int fd) {
 }
 
 nb::object brief_text(const RecordedRun& run) {
-  return to_text(without_gil(
-      [&] { return present::brief_text(analyze::summarize(run.directories()), run.directory()); }));
+  return to_text(without_gil([&] { return present::closing_text(run.directories()); }));
 }
 
 nb::object report_html(const RecordedRun& run) {

@@ -252,4 +252,20 @@ std::string brief_text(const Summary& summary, const std::filesystem::path& run)
   return text + "\n  more    stepscope show " + printable(shell_word(run)) + "\n";
 }
 
+std::string closing_text(const store::RunFiles& run) {
+  // A summary takes five times the memory of its longest log, and 2 s for each GiB of them all.
+  constexpr std::uintmax_t kMostBytesOfLog = std::uintmax_t{16} << 20;
+  constexpr std::uintmax_t kMostBytes = std::uintmax_t{1} << 30;
+  std::uintmax_t total = 0;
+  for (const store::LogFile& log : store::list_logs(run)) {
+    std::error_code error;
+    const std::uintmax_t bytes = std::filesystem::file_size(log.path, error);
+    if (!error && (bytes > kMostBytesOfLog || (total += bytes) > kMostBytes)) {
+      return "stepscope: for this long run's summary, run: stepscope show " +
+             printable(shell_word(run.directory())) + "\n";
+    }
+  }
+  return brief_text(analyze::summarize(run), run.directory());
+}
+
 }  // namespace stepscope::present

@@ -49,6 +49,10 @@ constexpr std::uint64_t with_category(std::uint64_t value, Category category) {
   return value << kCategoryBits | store::index_of(category);
 }
 
+constexpr Category category_in(std::uint64_t value) {
+  return static_cast<Category>(value & ((1U << kCategoryBits) - 1));
+}
+
 class EventQueue {
  public:
   static constexpr std::size_t kCapacity = std::size_t{1} << 16;
@@ -61,14 +65,14 @@ class EventQueue {
   using Handle = std::unique_ptr<EventQueue, Recycle>;
   static Handle acquire();
 
-  void push(const Event& event) {
+  [[gnu::always_inline]] void push(const Event& event) {
     std::uint64_t index = head_.load(std::memory_order_relaxed);
     do {
       if (index >= tail_.load(std::memory_order_acquire) + kCapacity && !wait_for_room(index))
         return;
     } while (!head_.compare_exchange_weak(index, index + 1, std::memory_order_relaxed));
     // The next exchange waits for this store, so a cache miss here would be paid in full.
-    __builtin_prefetch(&slots_[(index + kPrefetchSlots) % kCapacity], /*for writing*/ 1);
+    prefetch_to_write(slots_[(index + kPrefetchSlots) % kCapacity]);
     Slot& slot = slots_[index % kCapacity];
     slot.subject = event.subject;
     slot.word.store(event.value << 8 | static_cast<std::uint64_t>(event.kind),
@@ -104,12 +108,20 @@ class EventQueue {
   system::Doorbell& bell() { return bell_; }
 
  private:
-  static constexpr std::size_t kPrefetchSlots = 8;
+  static constexpr std::size_t kPrefetchSlots = 16;
 
   struct Slot {
     std::uint64_t subject;
     std::atomic<std::uint64_t> word;
   };
+
+  static void prefetch_to_write(const Slot& slot) {
+#ifdef __x86_64__  // Without -mprfchw the builtin only reads, and the line is fetched twice.
+    asm("prefetchw %0" : : "m"(slot));
+#else
+    __builtin_prefetch(&slot, 1);
+#endif
+  }
 
   EventQueue() = default;
   bool wait_for_room(std::uint64_t index);

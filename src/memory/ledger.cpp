@@ -9,17 +9,13 @@ using store::id_of;
 using store::index_of;
 using store::MemoryWindow;
 
-Category category_in(std::uint64_t value) {
-  return static_cast<Category>(value & ((1U << kCategoryBits) - 1));
-}
-
 bool matters_while_paused(EventKind kind) {
-  return kind == EventKind::phase || kind == EventKind::restart || kind == EventKind::leave_host;
+  return kind == EventKind::restart || kind == EventKind::leave_host;
 }
 
 }  // namespace
 
-void Ledger::apply(const Event& event) {
+void Ledger::change_books(const Event& event) {
   const auto step = static_cast<std::int64_t>(event.subject);
   if (paused_ && !matters_while_paused(event.kind)) return;
   switch (event.kind) {
@@ -54,8 +50,6 @@ void Ledger::apply(const Event& event) {
       drop_stale_seeds();
       break;
     case EventKind::phase:
-      place_ = {step, static_cast<store::PhaseId>(event.value >> kCategoryBits),
-                category_in(event.value)};
       break;
     case EventKind::boundary:
       close_window(static_cast<MemoryWindow>(event.value), step);
@@ -152,7 +146,8 @@ void Ledger::categorize(std::uint32_t index, Category category) {
   block.may_be_state = false;
 }
 
-void Ledger::seed(const Event& event) {
+// This and the other rare changes stay out of line, to keep the frame of the usual ones small.
+[[gnu::noinline]] void Ledger::seed(const Event& event) {
   if (event.subject == 0) return;
   const auto bytes = static_cast<std::int64_t>(event.value >> kCategoryBits);
   if (on_device_) {
@@ -168,7 +163,7 @@ void Ledger::seed(const Event& event) {
   books_.blocks[index].seeded_again = true;
 }
 
-void Ledger::drop_stale_seeds() {
+[[gnu::noinline]] void Ledger::drop_stale_seeds() {
   std::erase_if(books_.seeded, [this](const Seeded& seeded) {
     if (books_.by_address.find(seeded.address) != seeded.index) return true;
     if (std::exchange(books_.blocks[seeded.index].seeded_again, false)) return false;
@@ -177,7 +172,7 @@ void Ledger::drop_stale_seeds() {
   });
 }
 
-void Ledger::forget_all(bool paused) {
+[[gnu::noinline]] void Ledger::forget_all(bool paused) {
   books_ = {};
   forced_.reset();
   module_ = store::kNoModule;
@@ -185,7 +180,7 @@ void Ledger::forget_all(bool paused) {
   paused_ = paused;
 }
 
-void Ledger::close_window(MemoryWindow window, std::int64_t step) {
+[[gnu::noinline]] void Ledger::close_window(MemoryWindow window, std::int64_t step) {
   std::erase_if(books_.made_by_optimizer, [this, window](std::uint32_t index) {
     if (books_.blocks[index].may_be_state && window == MemoryWindow::step) {
       categorize(index, Category::optimizer);

@@ -36,7 +36,11 @@ class Ledger {
 
   explicit Ledger(std::function<void(const WindowReport&)> report) : report_(std::move(report)) {}
 
-  void apply(const Event& event);
+  void apply(const Event& event) {
+    if (event.kind != EventKind::phase) return change_books(event);
+    place_ = {static_cast<std::int64_t>(event.subject),
+              static_cast<store::PhaseId>(event.value >> kCategoryBits), category_in(event.value)};
+  }
 
   /// Reports the open window as it stands, if it changed since the last report of any kind.
   void report_provisional();
@@ -116,6 +120,7 @@ class Ledger {
     std::vector<Seeded> outlived_first_step;
   };
 
+  void change_books(const Event& event);
   std::uint32_t unused_index();
   void grow(std::int64_t bytes);
   std::uint32_t add(std::uint64_t address, std::int64_t bytes, Category category);

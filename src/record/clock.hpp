@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 
 namespace stepscope::record {
 
@@ -14,7 +15,9 @@ inline std::int64_t monotonic_ns() {
   if (injected >= 0) [[unlikely]] {
     return injected;
   }
-  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds(1);
+  timespec now{};
+  ::clock_gettime(CLOCK_MONOTONIC, &now);
+  return std::int64_t{now.tv_sec} * 1'000'000'000 + now.tv_nsec;
 }
 
 inline std::int64_t wall_ns() {

@@ -89,10 +89,6 @@ void CollectiveBook::work_ended() {
   turn_stretch();
 }
 
-void CollectiveBook::add_times(std::int64_t step, const store::CommunicationTimes& times) {
-  if (recorder_.is_active()) recorder_.journal().write(store::Collectives{step, times});
-}
-
 void CollectiveBook::flush() {
   if (!recorder_.is_active()) return;
   const std::scoped_lock lock(mutex_);

@@ -38,9 +38,6 @@ class CollectiveBook {
   void work_began();
   void work_ended();
 
-  /// Times that a device's clock gave for a step, which may be long over.
-  void add_times(std::int64_t step, const store::CommunicationTimes& times);
-
   /// Writes what has been gathered.
   void flush();
 

@@ -33,15 +33,7 @@ class ScanMarks {
   }
 
   void add(const store::Mark& mark) {
-    if (steps_.empty() || mark.step > steps_.back()) return;
-    if (std::ranges::binary_search(steps_, mark.step)) {
-      journal_.write(mark);
-      return;
-    }
-    if (!kept_.empty() && kept_.front().step < mark.step - 1) {
-      std::erase_if(kept_, [&mark](const store::Mark& old) { return old.step < mark.step - 1; });
-    }
-    if (kept_.size() < kMaxKept) kept_.push_back(mark);
+    if (!steps_.empty() && mark.step <= steps_.back()) write_or_keep(mark);
   }
 
   void finish(std::int64_t last_step) {
@@ -53,6 +45,17 @@ class ScanMarks {
 
  private:
   static constexpr std::size_t kMaxKept = 16'384;
+
+  [[gnu::noinline]] void write_or_keep(const store::Mark& mark) {
+    if (std::ranges::binary_search(steps_, mark.step)) {
+      journal_.write(mark);
+      return;
+    }
+    if (!kept_.empty() && kept_.front().step < mark.step - 1) {
+      std::erase_if(kept_, [&mark](const store::Mark& old) { return old.step < mark.step - 1; });
+    }
+    if (kept_.size() < kMaxKept) kept_.push_back(mark);
+  }
 
   Journal& journal_;
   std::vector<std::int64_t> scanned_;

@@ -52,7 +52,7 @@ Category StepClock::category_of_new_blocks(PhaseId phase) const {
   return is_inside_step(phase) || book_.is_open() ? Category::temporaries : Category::other;
 }
 
-void StepClock::advance() {
+[[gnu::always_inline]] inline void StepClock::advance() {
   const std::int64_t begin_ns = std::exchange(now_ns_, clock_.now_ns());
   const PhaseId phase = current_phase();
   if (held_ && is_inside_step(phase)) {
@@ -63,7 +63,7 @@ void StepClock::advance() {
 }
 
 /// Tells the ledger, the device and any reader of the ring where the training thread is.
-void StepClock::publish() {
+[[gnu::always_inline]] inline void StepClock::publish() {
   const bool under_way = book_.is_open() || held_;
   PhaseId phase = current_phase();
   if (is_inside_step(phase) && !under_way && !book_.has_step()) phase = id_of(Phase::startup);
@@ -74,14 +74,14 @@ void StepClock::publish() {
   if (device_) device_->enter({phase, held_.has_value()}, now_ns_);
 }
 
-void StepClock::tell_ledger(PhaseId phase, std::int64_t step) {
-  const memory::Event event{memory::EventKind::phase, static_cast<std::uint64_t>(step),
-                            memory::with_category(phase, category_of_new_blocks(phase))};
-  if (event.subject == published_.subject && event.value == published_.value) return;
-  published_ = event;
+[[gnu::always_inline]] inline void StepClock::tell_ledger(PhaseId phase, std::int64_t step) {
+  const std::uint64_t place = memory::with_category(phase, category_of_new_blocks(phase));
+  if (step == published_step_ && place == published_place_) return;
+  published_step_ = step;
+  published_place_ = place;
   position_.step.store(step, kRelaxed);
   position_.phase.store(phase, kRelaxed);
-  memory_.push(event);
+  memory_.push({memory::EventKind::phase, static_cast<std::uint64_t>(step), place});
   memory_.set_in_backward(phase == id_of(Phase::backward));
   marks_.add({step, phase, now_ns_});
 }
@@ -128,15 +128,17 @@ void StepClock::give_up_held() {
   stage_ = evaluated_last_ ? Phase::evaluation : Phase::other;
 }
 
+[[gnu::noinline]] void StepClock::open_step() {
+  if (book_.take_was_outside()) close_memory_window(MemoryWindow::between, last_step());
+  book_.open_step(held_ ? held_->begin_ns : now_ns_);
+  if (device_) device_->open_step();
+  for (Scope& scope : scopes_) scope.holds_steps = !is_inside_step(scope.phase);
+}
+
 void StepClock::ensure_step() {
   evaluated_last_ = false;
-  if (!book_.is_open()) {
-    if (book_.take_was_outside()) close_memory_window(MemoryWindow::between, last_step());
-    book_.open_step(held_ ? held_->begin_ns : now_ns_);
-    if (device_) device_->open_step();
-    for (Scope& scope : scopes_) scope.holds_steps = !is_inside_step(scope.phase);
-  }
-  release_held(std::nullopt);
+  if (!book_.is_open()) open_step();
+  if (held_) release_held(std::nullopt);
 }
 
 void StepClock::close_step(StepOutcome outcome, std::optional<std::int64_t> number) {
@@ -284,12 +286,12 @@ void StepClock::push(PhaseId phase) {
   advance();
   if (seals(phase)) ++sealing_scopes_;
   if (is_inside_step(phase) && phase != id_of(Phase::other) && !hooks_are_muted()) ensure_step();
-  scopes_.push_back({phase});
+  scopes_.emplace_back().phase = phase;
   publish();
 }
 
-std::optional<PhaseId> StepClock::pop() {
-  if (scopes_.empty()) return std::nullopt;
+PhaseId StepClock::pop() {
+  if (scopes_.empty()) return id_of(Phase::other);
   advance();
   if (held_ && held_->scope_depth == scopes_.size() && outside_scope()) {
     const bool evaluated = evaluated_last_;

@@ -60,8 +60,8 @@ class StepClock {
     if (!hooks_are_muted()) push(store::id_of(Phase::forward));
     return !hooks_are_muted();
   }
-  /// Returns the phase that it left.
-  std::optional<store::PhaseId> pop();
+  /// Returns the phase that it left; `other` if there was none to leave.
+  store::PhaseId pop();
   /// Returns the step that they went to; nothing inside an evaluation.
   std::optional<std::int64_t> count_tokens(const TokenCounts& counts);
 
@@ -86,7 +86,7 @@ class StepClock {
 
  private:
   struct Scope {
-    store::PhaseId phase;
+    store::PhaseId phase = 0;
     bool covered = false;      ///< A hook's phase is running inside it.
     bool holds_steps = false;  ///< A step began inside it, so steps are the inner ones.
   };
@@ -114,6 +114,7 @@ class StepClock {
   Held& hold();
   void release_held(std::optional<store::PhaseId> as);
   void give_up_held();
+  void open_step();
   void ensure_step();
   void close_step(store::StepOutcome outcome, std::optional<std::int64_t> number);
   void close_memory_window(store::MemoryWindow window, std::int64_t step);
@@ -132,7 +133,8 @@ class StepClock {
   std::optional<Held> held_;
   int sealing_scopes_ = 0;  ///< Evaluation and checkpoint scopes, inside which nothing is training.
   std::int64_t micro_batch_ = 0;
-  memory::Event published_{memory::EventKind::phase};
+  std::int64_t published_step_ = 0;
+  std::uint64_t published_place_ = 0;
   bool in_forward_ = false;
   bool in_optimizer_ = false;
   bool evaluated_last_ = false;

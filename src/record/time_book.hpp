@@ -17,7 +17,8 @@ class TimeBook {
 
   /// Books time to a phase. An inside phase goes to the open step, else to the last step's tail,
   /// else, before any step, to `startup`.
-  void credit(store::PhaseId phase, std::int64_t begin_ns, std::int64_t duration_ns) {
+  [[gnu::always_inline]] void credit(store::PhaseId phase, std::int64_t begin_ns,
+                                     std::int64_t duration_ns) {
     if (store::is_inside_step(phase) && (open_ || has_step_)) {
       (open_ ? step_.figures : tail_).add(store::time_field(phase), duration_ns);
     } else {

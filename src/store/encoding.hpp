@@ -7,6 +7,7 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace stepscope::store {
 
@@ -21,20 +22,19 @@ inline char* put_varint(char* out, std::uint64_t value) {
 }
 
 /// Zigzag: small magnitudes of either sign stay short.
-inline char* put_int(char* out, std::int64_t value) {
-  return put_varint(
-      out, (static_cast<std::uint64_t>(value) << 1) ^ static_cast<std::uint64_t>(value >> 63));
+constexpr std::uint64_t zigzag(std::int64_t value) {
+  return (static_cast<std::uint64_t>(value) << 1) ^ static_cast<std::uint64_t>(value >> 63);
 }
+
+inline char* put_int(char* out, std::int64_t value) { return put_varint(out, zigzag(value)); }
 
 inline void append_varint(std::string& out, std::uint64_t value) {
   char bytes[kMaxVarintBytes];
-  out.append(bytes, put_varint(bytes, value));
+  const char* end = put_varint(bytes, value);
+  for (const char* byte = bytes; byte != end; ++byte) out.push_back(*byte);
 }
 
-inline void append_int(std::string& out, std::int64_t value) {
-  char bytes[kMaxVarintBytes];
-  out.append(bytes, put_int(bytes, value));
-}
+inline void append_int(std::string& out, std::int64_t value) { append_varint(out, zigzag(value)); }
 
 inline void append_text(std::string& out, std::string_view text) {
   append_varint(out, text.size());
@@ -56,21 +56,27 @@ Word load_word(const char* bytes) {
 /// Reads scalars from untrusted bytes. A read past the end gives zero and clears `ok`.
 class Cursor {
  public:
-  explicit Cursor(std::string_view bytes) : rest_(bytes) {}
+  explicit Cursor(std::string_view bytes) : at_(bytes.begin()), end_(bytes.end()) {}
 
-  std::uint64_t varint() {
+  [[gnu::always_inline]] std::uint64_t varint() {
     std::uint64_t value = 0;
-    for (unsigned shift = 0; shift < 64 && !rest_.empty(); shift += 7) {
-      const auto byte = static_cast<unsigned char>(rest_.front());
-      rest_.remove_prefix(1);
+    const char* at = at_;
+    if (at != end_ && static_cast<unsigned char>(*at) < 0x80)
+      return static_cast<unsigned char>(*at_++);
+    for (unsigned shift = 0; shift < 64; shift += 7) {
+      if (at == end_) break;
+      const auto byte = static_cast<unsigned char>(*at++);
       value |= static_cast<std::uint64_t>(byte & 0x7FU) << shift;
-      if (byte < 0x80) return value;
+      if (byte < 0x80) {
+        at_ = at;
+        return value;
+      }
     }
     fail();
     return 0;
   }
 
-  std::int64_t integer() {
+  [[gnu::always_inline]] std::int64_t integer() {
     const std::uint64_t value = varint();
     return static_cast<std::int64_t>((value >> 1) ^ (0 - (value & 1)));
   }
@@ -78,28 +84,27 @@ class Cursor {
   /// The length of a list. Each item takes a byte at least, which bounds what a caller reserves.
   std::size_t count() {
     const std::uint64_t value = varint();
-    if (value <= rest_.size()) return value;
+    if (value <= rest().size()) return value;
     fail();
     return 0;
   }
 
   std::string_view text() {
     const std::size_t size = count();
-    const std::string_view text = rest_.substr(0, size);
-    rest_.remove_prefix(size);
-    return text;
+    return {std::exchange(at_, at_ + size), size};
   }
 
   void fail() {
     ok_ = false;
-    rest_.remove_prefix(rest_.size());
+    at_ = end_;
   }
 
-  [[nodiscard]] std::string_view rest() const { return rest_; }
+  [[nodiscard]] std::string_view rest() const { return {at_, end_}; }
   [[nodiscard]] bool ok() const { return ok_; }
 
  private:
-  std::string_view rest_;
+  const char* at_;
+  const char* end_;
   bool ok_ = true;
 };
 

@@ -71,9 +71,8 @@ void append_figures(std::string& out, const Figures<Field>& figures) {
 
 template <class Field>
 void read_figures(Cursor& in, Figures<Field>& figures) {
-  std::uint64_t mask = in.varint();
-  for (std::size_t index = 0; mask != 0; ++index, mask >>= 1) {
-    if ((mask & 1) == 0) continue;
+  for (std::uint64_t mask = in.varint(); mask != 0; mask &= mask - 1) {
+    const auto index = static_cast<std::size_t>(std::countr_zero(mask));
     const std::int64_t value = in.integer();
     if (index < Figures<Field>::kCount) figures.add(static_cast<Field>(index), value);
   }

@@ -18,14 +18,6 @@ std::uint32_t read_kind(Cursor& body) {
 
 }  // namespace
 
-std::optional<std::int64_t> exposed_ns(const CommunicationTimes& times) {
-  std::optional<std::int64_t> sum;
-  times.for_each([&sum](CommunicationField field, std::int64_t ns) {
-    if (field != CommunicationField::in_flight_ns) sum = wrapping_add(sum.value_or(0), ns);
-  });
-  return sum;
-}
-
 void encode(std::string& body, const CollectiveKind& record) {
   append_varint(body, record.id);
   append_text(body, record.op);
@@ -99,6 +91,7 @@ void CollectiveLog::add(const Collectives& record) {
     total.bytes = wrapping_add(total.bytes, calls.bytes);
     if (calls.input_elements != 0) sized[record.step].push_back(calls);
   }
+  if (steps.empty() || steps.back().step < record.step) steps.emplace_back().step = record.step;
   auto place = steps.end();
   while (place != steps.begin() && (place - 1)->step >= record.step) {
     if (steps.end() - --place > kLateRecordReach) return;
@@ -109,6 +102,10 @@ void CollectiveLog::add(const Collectives& record) {
 }
 
 const StepCommunication* CollectiveLog::of_step(std::int64_t step) const {
+  if (steps.empty()) return nullptr;
+  // Nearly always every step has one.
+  const auto offset = static_cast<std::size_t>(step) - static_cast<std::size_t>(steps.front().step);
+  if (offset < steps.size() && steps[offset].step == step) return &steps[offset];
   const auto found = std::ranges::lower_bound(steps, step, {}, &StepCommunication::step);
   return found != steps.end() && found->step == step ? &*found : nullptr;
 }

@@ -45,7 +45,14 @@ constexpr CommunicationField exposed_field(PhaseId phase) {
   return static_cast<CommunicationField>(phase);
 }
 /// Nothing if it is known for no phase.
-std::optional<std::int64_t> exposed_ns(const CommunicationTimes& times);
+inline std::optional<std::int64_t> exposed_ns(const CommunicationTimes& times) {
+  if (times.known_mask() % (1U << kStepPhaseCount) == 0) return std::nullopt;
+  std::int64_t sum = 0;
+  for (PhaseId phase = 0; phase < kStepPhaseCount; ++phase) {
+    sum = wrapping_add(sum, times.or_zero(exposed_field(phase)));
+  }
+  return sum;
+}
 
 /// Adds to a step. There may be several for one, before its Step record or after.
 struct Collectives {

@@ -59,8 +59,6 @@ void add(ProcessLog& log, CollectiveKind&& kind) {
   log.collectives.kinds[kind.id] = std::move(kind);
 }
 
-void add(ProcessLog& log, const Collectives& collectives) { log.collectives.add(collectives); }
-
 void add(ProcessLog& log, ScannedModules&& scan) {
   log.scanned_modules[scan.step] = std::move(scan);
 }
@@ -70,8 +68,6 @@ void add(ProcessLog& log, ScannedMemory&& scan) {
   ScannedMemory& highest = log.scanned_memory[scan.step];
   if (scan.peak_bytes >= highest.peak_bytes) highest = std::move(scan);
 }
-
-void add(ProcessLog& log, const Step& step) { log.steps.push_back(step); }
 
 void add(ProcessLog& log, const Amendment& amendment) {
   const auto oldest =
@@ -107,13 +103,28 @@ void add(ProcessLog& log, Position&& position) {
   log.position = std::move(position);
 }
 
+// These two come with every step, so they are decoded with no copy and no allocation.
+bool add_step(ProcessLog& log, const RawRecord& raw) {
+  if (raw.into(log.steps.emplace_back())) return true;
+  log.steps.pop_back();
+  return false;
+}
+
+bool add_collectives(ProcessLog& log, const RawRecord& raw, Collectives& scratch) {
+  scratch.times = {};
+  if (!raw.into(scratch)) return false;
+  log.collectives.add(scratch);
+  return true;
+}
+
 /// False if the record has one of these types and is malformed.
 template <class Record, class... Others>
 bool add_raw(ProcessLog& log, const RawRecord& raw) {
   if (raw.is<Record>()) {
-    std::optional<Record> record = raw.as<Record>();
-    if (record) add(log, std::move(*record));
-    return record.has_value();
+    Record record;
+    if (!raw.into(record)) return false;
+    add(log, std::move(record));
+    return true;
   }
   if constexpr (sizeof...(Others) > 0) return add_raw<Others...>(log, raw);
   return log.device.add(raw) && log.flops.add(raw);
@@ -135,6 +146,12 @@ void forget_categories(ProcessLog& log) {
   log.scanned_memory.clear();
 }
 
+template <class Item>
+void take_room(std::vector<Item>& list, std::vector<Item>& spent) {
+  list.swap(spent);
+  list.clear();
+}
+
 }  // namespace
 
 void ProcessLog::add_traits(Traits later) {
@@ -150,16 +167,24 @@ std::string ProcessLog::phase_name(PhaseId phase) const {
   return found != named_phases.end() ? found->second : "phase " + std::to_string(phase);
 }
 
-ProcessLog read_process_log(const LogFile& file) {
+ProcessLog read_process_log(const LogFile& file, ProcessLog spent) {
   ProcessLog log;
+  take_room(log.steps, spent.steps);
+  take_room(log.memory, spent.memory);
+  take_room(log.samples, spent.samples);
+  take_room(log.collectives.steps, spent.collectives.steps);
+  take_room(log.device.samples, spent.device.samples);
   RecordReader reader(file.path);
   std::uint64_t malformed = 0;
+  Collectives collectives;
   while (const std::optional<RawRecord> raw = reader.next()) {
-    if (!add_raw<Values, Step, Amendment, Memory, Collectives, Span, Sample, Position, Mark,
-                 LargestBlocks, PhaseName, Note, SeriesGroup, Traits, ScannedModules, ScannedMemory,
-                 CollectiveKind>(log, *raw)) {
-      ++malformed;
-    }
+    const bool is_whole = raw->is<Step>() ? add_step(log, *raw)
+                          : raw->is<Collectives>()
+                              ? add_collectives(log, *raw, collectives)
+                              : add_raw<Values, Amendment, Memory, Span, Sample, Position, Mark,
+                                        LargestBlocks, PhaseName, Note, SeriesGroup, Traits,
+                                        ScannedModules, ScannedMemory, CollectiveKind>(log, *raw);
+    if (!is_whole) ++malformed;
   }
   if (const std::optional<RingSnapshot>& ring = reader.ring()) {
     if (!log.end) add(log, Position(ring->position()));

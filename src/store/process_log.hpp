@@ -66,6 +66,7 @@ struct ProcessLog {
 };
 
 /// Throws Error if the file is unreadable, is not a log, or has a newer format.
-ProcessLog read_process_log(const LogFile& file);
+/// It reuses the memory of a `spent` log: faulting in fresh pages costs as much as decoding.
+ProcessLog read_process_log(const LogFile& file, ProcessLog spent = {});
 
 }  // namespace stepscope::store

@@ -1,7 +1,6 @@
 #include "store/records.hpp"
 
 #include <limits>
-#include <numeric>
 
 #include "store/limits.hpp"
 
@@ -46,10 +45,6 @@ std::int64_t duration_ns(const StepFigures& figures) {
     sum = wrapping_add(sum, figures.or_zero(time_field(phase)));
   }
   return sum;
-}
-
-std::int64_t total(const BytesByCategory& bytes) {
-  return std::accumulate(bytes.begin(), bytes.end(), std::int64_t{0}, wrapping_add);
 }
 
 void frame(std::string& out, std::size_t start, RecordType type) {
@@ -165,11 +160,13 @@ void decode(Cursor& body, Memory& record) {
   record.step = body.integer();
   record.peak_step = wrapping_add(record.step, body.integer());
   record.peak_phase = read_id(body);
+  Cursor in = body;  // A copy stays in registers.
   for (std::size_t category = 0; category < record.max.size(); ++category) {
-    record.max[category] = body.integer();
-    record.at_peak[category] = wrapping_add(record.max[category], body.integer());
-    record.at_end[category] = wrapping_add(record.max[category], body.integer());
+    const std::int64_t max = record.max[category] = in.integer();
+    record.at_peak[category] = wrapping_add(max, in.integer());
+    record.at_end[category] = wrapping_add(max, in.integer());
   }
+  body = in;
 }
 
 void encode(std::string& body, const LargestBlocks& record) {

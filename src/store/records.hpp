@@ -156,7 +156,11 @@ struct Memory {
   BytesByCategory at_end{};
 };
 
-std::int64_t total(const BytesByCategory& bytes);
+inline std::int64_t total(const BytesByCategory& bytes) {
+  std::int64_t sum = 0;
+  for (const std::int64_t part : bytes) sum = wrapping_add(sum, part);
+  return sum;
+}
 
 struct LargeBlock {
   std::int64_t bytes = 0;
@@ -277,13 +281,19 @@ struct RawRecord {
     return type == static_cast<std::uint64_t>(Record::kType);
   }
 
+  /// Decodes into a blank record. False if it is malformed.
+  template <class Record>
+  [[nodiscard]] bool into(Record& record) const {
+    Cursor cursor(body);
+    decode(cursor, record);
+    return cursor.ok();
+  }
+
   /// The decoded record; nothing if it is malformed.
   template <class Record>
   [[nodiscard]] std::optional<Record> as() const {
-    Cursor cursor(body);
     std::optional<Record> record(std::in_place);
-    decode(cursor, *record);
-    if (!cursor.ok()) record.reset();
+    if (!into(*record)) record.reset();
     return record;
   }
 };

@@ -165,6 +165,56 @@ TEST_F(WrittenJob, TheLiveReaderWaitsForSlowLogsButNotForEver) {
   EXPECT_EQ(read(11, /*is_last=*/true), std::tuple(8, 3, 600.0));
 }
 
+TEST_F(WrittenJob, TheLiveReaderHoldsNoFileOpenAndOutlivesADeletedLog) {
+  const auto open_files = [] { return std::distance(fs::directory_iterator("/proc/self/fd"), {}); };
+  record::JobReader reader(begin(0), 3);
+  const store::LogFile other = begin(1);
+  const auto before = open_files();
+  for (const int rank : {0, 1}) add_steps(rank, 1, 3);
+  EXPECT_EQ(reader.read(0, false).value_or(store::JobWindow{}).ranks, 2);
+  EXPECT_EQ(open_files(), before);
+  fs::remove(other.path);
+  add_steps(0, 4, 9);
+  EXPECT_FALSE(reader.read(kSecond, false));
+  EXPECT_EQ(reader.read(9 * kSecond, false).value_or(store::JobWindow{}).ranks, 1);
+}
+
+TEST_F(WrittenJob, LogsThatAreDecodedAheadAddUpInOrderAndABadOneIsRefused) {
+  for (int rank = 0; rank < 3; ++rank) {
+    begin(rank);
+    add_steps(rank, 1, 2000);
+  }
+  const analyze::Summary job = summary();
+  for (const analyze::RankSummary& rank : job.ranks) {
+    EXPECT_EQ(rank.throughput.counts.real, 2000 * 100 * (rank.rank + 1));
+  }
+  EXPECT_EQ(job.throughput.tokens_per_second(), 600);
+  write_file(store::log_path(directory / "job", 1, 1), "something else altogether");
+  EXPECT_THROW((void)analyze::summarize(directory / "job"), Error);
+}
+
+TEST_F(WrittenJob, ASlowDeviceIsTheStragglerThoughEveryHostTakesTheSameTime) {
+  using store::StepField;
+  for (int rank = 0; rank < 3; ++rank) {
+    begin(rank);
+    add(rank, store::Device{"Fake", "", 0});
+    add_steps(rank, 1, 20);
+    const std::int64_t forward_ns = kSecond / 10 * (rank == 2 ? 6 : 3);
+    for (store::Amendment late{1}; late.number <= 20; ++late.number) {
+      late.figures = {};
+      late.figures.add(StepField::device_forward_ns, forward_ns);
+      late.figures.add(StepField::device_backward_ns, kSecond - forward_ns);
+      late.figures.add(StepField::device_idle_ns, 0);
+      add(rank, late);
+    }
+  }
+  const analyze::Finding finding = summary().findings.at(0);
+  EXPECT_EQ(finding.rank, 2);
+  EXPECT_NEAR(finding.cost_s.value_or(0), 20 * 0.3, 1e-9);
+  EXPECT_NE(finding.message.find("600 ms a step in forward"), std::string::npos);
+  EXPECT_NE(finding.message.find("waiting for it in backward"), std::string::npos);
+}
+
 TEST_F(WrittenJob, AClockThatIsAnHourOffChangesNoDurationAndMakesNoHang) {
   const std::int64_t now_ns = record::wall_ns();
   for (int rank = 0; rank < 3; ++rank) {

@@ -7,7 +7,9 @@ import contextlib
 import functools
 import gc
 import hashlib
+import itertools
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -60,8 +62,8 @@ def fsdp2(model=None, **options):
     return model
 
 
-def fsdp1():
-    return FullyShardedDataParallel(Model(), device_id=torch.device("cpu"), use_orig_params=True)
+def fsdp1(use_orig_params=True):
+    return FullyShardedDataParallel(Model(), device_id=torch.device("cpu"), use_orig_params=use_orig_params)
 
 
 @functools.cache
@@ -99,16 +101,29 @@ def train(build, ids, directory=None, steps=STEPS):
 
 
 def profiled(work):
-    """Its result, and the most that torch.profiler saw allocated."""
-    gc.collect()
-    with torch.profiler.profile(profile_memory=True) as profile:
-        result = work()
-    events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
-    live = peak = 0
-    for event in sorted(events, key=lambda event: event.start_ns()):
-        live += event.nbytes()
-        peak = max(peak, live)
-    return result, peak
+    """Its result, and the most that torch.profiler saw allocated.
+
+    The profiler misses a free on one of gloo's threads, so it must end with nothing left over.
+    """
+    for _ in range(10):
+        gc.collect()
+        with torch.profiler.profile(profile_memory=True) as profile:
+            result = work()
+            gc.collect()
+        events = [e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"]
+        events.sort(key=lambda event: event.start_ns())
+        levels = list(itertools.accumulate(event.nbytes() for event in events))
+        dist.all_reduce(left_over := torch.tensor(levels[-1]))
+        if left_over < 1024:
+            return result, max(levels)
+    raise AssertionError("the profiler kept missing frees")
+
+
+def let_gloo_finish_first():
+    """On one core, and with no waking thread cutting in, gloo lets go of a buffer before we do."""
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[int(os.environ["RANK"]) % len(cores)]})
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def with_and_without(build, ids, directory):
@@ -134,6 +149,11 @@ def run_fsdp1(directory, rank):
     return with_and_without(fsdp1, batch(rank, 4), directory)
 
 
+def run_flat_fsdp1(directory, rank):
+    build = functools.partial(fsdp1, use_orig_params=False)
+    return with_and_without(build, batch(rank, 4), directory)
+
+
 def run_two_by_two(directory, rank):
     return with_and_without(two_by_two, batch(rank // 2, 4), directory)
 
@@ -145,6 +165,22 @@ def run_one_weight(directory, rank):
         run.watch(model, optimizer)
         model(row).sum().backward()
         optimizer.step()
+
+
+def run_planned(directory, rank):
+    import tiny
+
+    for rows in (1, 8):
+        model = tiny.model(vocab_size=1000, hidden_size=256, intermediate_size=768, num_hidden_layers=4)
+        model.config.architectures = [type(model).__name__]
+        model.config.save_pretrained(directory / f"config{rank}")
+        for part in (*model.model.layers, model):
+            fully_shard(part)
+        optimizer = torch.optim.AdamW(model.parameters())
+        with stepscope.start(directory / f"rows{rows}", quiet=True) as run:
+            run.watch(model, optimizer)
+            for _ in range(2):
+                tiny.train_step(model, optimizer, tiny.batch(rows=rows, length=96))
 
 
 def run_every_operation(directory, rank):
@@ -228,6 +264,7 @@ def run_trainer(directory, rank):
 
 if __name__ == "__main__":
     out, *scenarios = sys.argv[1:]
+    let_gloo_finish_first()
     dist.init_process_group("gloo")
     for name in scenarios:
         result = globals()[f"run_{name}"](Path(out, name), dist.get_rank())

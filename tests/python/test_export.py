@@ -131,7 +131,7 @@ def test_timing_records_are_appended_and_exported_in_fms_form(tmp_path):
         (["--to", "xls"], "unknown format 'xls'; the formats are csv"),
         (["--to", "scanner"], "no step of this run was scanned"),
         (["--to", "csv", "--step", "3"], "--step goes with --to scanner only"),
-        (["--to", "csv", "."], "takes one run"),
+        (["--to", "csv", "nowhere"], "does not exist"),
         (["--to", "csv", "-o", "absent/steps.csv"], "cannot write 'absent/steps.csv'"),
     ],
 )

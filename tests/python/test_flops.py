@@ -1,5 +1,6 @@
 import contextlib
 import copy
+import importlib
 import pickle
 
 import peft
@@ -291,15 +292,16 @@ def test_quantized_weights_count_at_their_logical_size(tmp_path, storage):
 @pytest.fixture
 def mesh():
     """The first of two ranks, whose collectives do nothing."""
-    from torch.testing._internal.distributed.fake_pg import FakeStore
-
-    torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
+    importlib.import_module("torch.testing._internal.distributed.fake_pg")
+    torch.distributed.init_process_group(
+        "fake", rank=0, world_size=2, store=torch.distributed.HashStore()
+    )
     yield torch.distributed.device_mesh.init_device_mesh("cpu", (2,))
     torch.distributed.destroy_process_group()
 
 
 @pytest.mark.parametrize("split", ["data", "shards", "tensors"])
-def test_a_rank_records_the_whole_cost_of_its_batch(tmp_path, either_way, mesh, split):
+def test_a_rank_counts_its_batch_or_its_share_of_a_shared_one(tmp_path, either_way, mesh, split):
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.tensor import parallel
 
@@ -312,6 +314,7 @@ def test_a_rank_records_the_whole_cost_of_its_batch(tmp_path, either_way, mesh, 
         for part in (*network.model.layers, network):
             fully_shard(part, mesh=mesh)
     else:
+        expected /= 2
         plan = {f"self_attn.{name}_proj": parallel.ColwiseParallel() for name in "qkv"}
         plan["self_attn.o_proj"] = parallel.RowwiseParallel()
         for layer in network.model.layers:

@@ -8,7 +8,8 @@ import pytest
 
 import ranks
 from programs import cli, gaps_of, shown, torchrun
-from ranks import BLOCK_WEIGHTS, BLOCKS, OUTER_WEIGHTS, STEPS, WEIGHTS, WIDTH
+from ranks import BLOCK_WEIGHTS, BLOCKS, OUTER_WEIGHTS, STEPS, WEIGHTS, WIDTH, WORDS
+from stepscope._commands import plan
 
 
 class Launch:
@@ -28,7 +29,7 @@ class Launch:
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
-    scenarios = "ddp bucket_views fsdp2 fsdp1 one_weight every_operation "
+    scenarios = "ddp bucket_views fsdp2 fsdp1 flat_fsdp1 one_weight planned every_operation "
     scenarios += "slow_backward taking_turns chatty trainer"
     return Launch(tmp_path_factory.mktemp("pair"), 2, scenarios)
 
@@ -48,6 +49,9 @@ def check_against_torch(launch, scenario):
         assert result["same_weights"]
         assert rank["memory"]["peak_bytes"] == pytest.approx(result["profiler_peak"], rel=0.005)
     assert (summary["steps"]["count"], summary["model"]["parameters"]) == (STEPS, WEIGHTS)
+    # Six for each weight of a matrix product and each token.
+    products = WEIGHTS - WORDS * WIDTH
+    assert summary["flops"]["total"] == pytest.approx(6 * products * summary["tokens"]["slots"])
     return summary
 
 
@@ -95,8 +99,19 @@ def test_a_weight_sharded_over_two_ranks(pair):
     assert [rank["memory"]["after_init_bytes"] for rank in summary["ranks"]] == [2_000_000] * 2
 
 
-def test_fsdp1_is_unharmed_and_its_categories_are_unknown(pair):
-    summary = check_against_torch(pair, "fsdp1")
+@pytest.mark.parametrize("rows", [1, 8])
+def test_plan_predicts_a_shards_peak(pair, rows, capsys):
+    words = ["--model", pair.directory / "planned/config0", "--batch-size", rows, "--seq-len", 96]
+    assert plan.main([*map(str, words), "--fsdp-shards", "2", "--json"]) == 0
+    predicted, memory = json.loads(capsys.readouterr().out), pair.summary(f"planned/rows{rows}")["memory"]
+    print(f"off by {predicted['peak_bytes'] / memory['peak_bytes'] - 1:+.1%}")
+    print(predicted, memory["at_peak_bytes"], memory["largest"])
+    assert predicted["peak_bytes"] == pytest.approx(memory["peak_bytes"], rel=0.02)
+
+
+@pytest.mark.parametrize("scenario", ["fsdp1", "flat_fsdp1"])
+def test_fsdp1_is_unharmed_and_its_categories_are_unknown(pair, scenario):
+    summary = check_against_torch(pair, scenario)
     assert summary["memory"]["at_peak_bytes"] is summary["memory"]["max_bytes"] is None
     assert "FSDP1" in gaps_of(summary)["memory.at_peak_bytes"]
     assert traffic(summary)["reduce_scatter", "float32"] == (STEPS, STEPS * 4 * WEIGHTS)

@@ -91,7 +91,7 @@ def test_an_unreadable_run_gets_one_line(run_directory, make, cause, remedy):
         (["--jason"], "unknown option '--jason'"),
         (["show"], "missing DIR"),
         (["show", ".", "--jason"], "unknown option '--jason'"),
-        (["show", "a", "b"], "unexpected argument 'b'"),
+        (["compare", "a", "b", "c"], "unexpected argument 'c'"),
         (["demo", "--jason"], "--jason"),
     ],
 )

@@ -141,11 +141,23 @@ def fsdp_data_ranks(model: torch.nn.Module) -> Iterator[tuple[int, int]]:
                 yield id(parameter.sharded_param), parameter.mesh_info.mesh.size()
 
 
+def flattened_weights(model: torch.nn.Module) -> Iterator[tuple[int, bool]]:
+    """The whole size of each weight that FSDP1 has flattened, and whether it is trained."""
+    for module in model.modules():
+        if (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:
+            originals = flat._params or [flat] * len(flat._numels)
+            yield from zip(flat._numels, (p.requires_grad for p in originals), strict=True)
+
+
+def is_flattened(parameter: Any) -> bool:
+    return hasattr(parameter, "_fsdp_flattened") or hasattr(parameter, "_is_flat_param")
+
+
 def hides_categories(model: torch.nn.Module) -> bool:
     """Whether FSDP1 or DeepSpeed trains it. Both mark what they take over."""
-    marks = ("_fsdp_flattened", "_is_flat_param", "ds_id", "ds_grad_is_ready", "_hp_mapping")
+    marks = ("ds_id", "ds_grad_is_ready", "_hp_mapping")
     return any(type(m).__name__ == "DeepSpeedEngine" for m in model.modules()) or any(
-        hasattr(parameter, mark) for parameter in model.parameters() for mark in marks
+        is_flattened(p) or any(hasattr(p, mark) for mark in marks) for p in model.parameters()
     )
 
 

@@ -105,6 +105,14 @@ def traits_of(model: torch.nn.Module) -> tuple[int | None, bool, bool]:
     )
 
 
+def parameter_counts(watched: list[torch.nn.Module]) -> tuple[int, int]:
+    """All weights and the trainable ones, whatever the sharding, and tied ones once."""
+    parameters = {id(p): p for model in watched for p in model.parameters()}.values()
+    sizes = [(logical_size(p), p.requires_grad) for p in parameters if not compat.is_flattened(p)]
+    sizes += (size for model in watched for size in compat.flattened_weights(model))
+    return sum(size for size, _ in sizes), sum(size for size, trains in sizes if trains)
+
+
 def logical_size(parameter: Any) -> int:
     """How many weights a parameter stands for, however it is packed or partitioned."""
     if torch.nn.parameter.is_lazy(parameter):

@@ -107,10 +107,7 @@ class Watcher:
         self._device.follow(watched)
         self._memory.seed([*watched, *self._unwatched], self._optimizers.all())
         self.counter.follow(watched)
-        parameters = {id(p): p for model in watched for p in model.parameters()}.values()
-        sizes = [(models.logical_size(p), p.requires_grad) for p in parameters]
-        counts = sum(size for size, _ in sizes), sum(size for size, trains in sizes if trains)
-        if counts != self._parameter_counts:
+        if (counts := models.parameter_counts(watched)) != self._parameter_counts:
             self._parameter_counts = counts
             self.recorder.note_model(type(models.layers_of(watched[0])[-1]).__name__, *counts)
 
