@@ -23,11 +23,11 @@ class Transfer(Protocol):
 class Deferred:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._waiting: deque[tuple[Transfer, Callable[[Any], object]]] = deque()
+        self.waiting: deque[tuple[Transfer, Callable[[Any], object]]] = deque()
 
     def add(self, transfer: Transfer, deliver: Callable[[Any], object]) -> None:
-        if len(self._waiting) < _MOST_IN_FLIGHT:
-            self._waiting.append((transfer, deliver))
+        if len(self.waiting) < _MOST_IN_FLIGHT:
+            self.waiting.append((transfer, deliver))
         else:
             self._recorder.fault(
                 "device values", f"over {_MOST_IN_FLIGHT} were waiting, and later ones were dropped"
@@ -36,6 +36,6 @@ class Deferred:
 
     def deliver_ready(self, *, wait: bool = False) -> None:
         """Delivers in the order of `add`."""
-        while self._waiting and (wait or self._waiting[0][0].is_ready()):
-            transfer, deliver = self._waiting.popleft()
+        while self.waiting and (wait or self.waiting[0][0].is_ready()):
+            transfer, deliver = self.waiting.popleft()
             deliver(transfer.result())

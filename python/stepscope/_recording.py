@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
 import sys
-import threading
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +12,7 @@ from stepscope import _core, _software
 from stepscope._artifacts import location_of
 from stepscope._config import clean_text, config_json
 from stepscope._deferred import Deferred
+from stepscope._exit import AtExit, is_interactive, status_of
 from stepscope._guard import describe, guarded, warn
 from stepscope._job import Job
 from stepscope._options import Options, checked, is_disabled, resolve_options, whole_number
@@ -39,16 +38,6 @@ before_start: list[Callable[[], None]] = []
 def open_runs() -> list[RecordingRun]:
     """Those of this process, not a forked child's copies of its parent's."""
     return [run for run in _open_runs if run.recorder.active]
-
-
-def _status_of(error: BaseException | None) -> _core.Status:
-    if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
-        return _core.Status.finished
-    return _core.Status.terminated if isinstance(error, KeyboardInterrupt) else _core.Status.failed
-
-
-def _is_interactive() -> bool:
-    return hasattr(sys, "ps1") or "ipykernel" in sys.modules
 
 
 class _Block:
@@ -89,15 +78,15 @@ class RecordingRun(Run):
             job.run_id,
             attempt=job.attempt,
             placement=(job.rank, job.local_rank, job.world_size),
-            is_script=not _is_interactive(),
+            is_script=not is_interactive(),
             packages=_software.packages(),
             accelerators=_software.accelerators(),
         )
         job.begin(self.recorder)
         self.options = options
-        self.thread_id = threading.get_ident()
         self.deferred = Deferred(self.recorder)
         self.watcher: Watcher | None = None
+        self._steps: _core.Recorder | _core.StepHooks = self.recorder
         self.patches = Patches()  # An adapter's, which come off when the run ends.
         self.after_end: list[Callable[[], None]] = []
         self.keep_if_untrained = True
@@ -105,14 +94,12 @@ class RecordingRun(Run):
         self.error_if_left_open: BaseException | None = None
         self._values = ValueLog(self.recorder, self.deferred)
         self._in_step = self._marks_steps = False
-        self._earlier_error = id(getattr(sys, "last_value", None))
         # An instance attribute, so that a call reaches C++ with no Python frame between.
         self.log = self._values.native.log  # type: ignore[method-assign]
         self._artifacts = _core.ArtifactWriter(self.recorder, options.artifact_digests)
         self._timeout_s = min(options.finish_timeout_s, _LONGEST_WAIT_S)
         self._senders = self._start_senders() if options.trackers else None
-        atexit.register(self._end_at_exit)
-        self._end_with_worker_process()
+        self._at_exit = AtExit(self)
         _open_runs.append(self)
         if "torch" in sys.modules:
             self._start_watcher()
@@ -138,6 +125,7 @@ class RecordingRun(Run):
             from stepscope._torch.watcher import Watcher
 
             self.watcher = Watcher(self)
+            self._steps = self.watcher.native
         return self.watcher
 
     def watch(self, model: Any, optimizer: Any = None) -> None:
@@ -151,7 +139,7 @@ class RecordingRun(Run):
                 f"a {type(optimizer).__name__} is not an optimizer; pass one torch optimizer, "
                 "or none and mark steps with run.step()"
             )
-        self.thread_id = threading.get_ident()
+        self.recorder.claim_training_thread()
         if self.recorder.active and (watcher := self._start_watcher()) is not None:
             watcher.watch(model, optimizer)
 
@@ -173,7 +161,7 @@ class RecordingRun(Run):
     @guarded("time.phases_s")
     def _enter_phase(self, name: str) -> bool:
         # Phases divide the training thread's time. Another thread's work runs beside it.
-        if threading.get_ident() != self.thread_id:
+        if not self.recorder.is_training_thread():
             return False
         self.recorder.push_phase(clean_text(str(name)))
         return True
@@ -195,21 +183,13 @@ class RecordingRun(Run):
         else:
             self.end_step()
 
-    @guarded("steps")
     def begin_step(self) -> None:
-        self.thread_id = threading.get_ident()
-        if self.watcher is not None:
-            self.watcher.before_explicit_step()
-        self.recorder.begin_step()
+        self.recorder.claim_training_thread()
+        self._steps.begin_step()
 
-    @guarded("steps")
     def end_step(self, number: int | None = None) -> None:
         """`number` is the framework's own count of steps."""
-        if self.watcher is not None:
-            self.watcher.before_step_ends()
-        self.recorder.end_step(number)
-        if self.watcher is not None:
-            self.watcher.after_step()
+        self._steps.end_step(number)
 
     @guarded("tokens")
     def count_tokens(
@@ -255,29 +235,12 @@ class RecordingRun(Run):
     ) -> None:
         self.end(error)
 
-    def _end_with_worker_process(self) -> None:
-        """A process that multiprocessing forked leaves without running atexit's functions."""
-        util = sys.modules.get("multiprocessing.util")
-        if util is not None and sys.modules["multiprocessing"].parent_process() is not None:
-            util.Finalize(self, lambda: self.end(sys.exc_info()[1]), exitpriority=0)
-
-    def _end_at_exit(self) -> None:
-        # The interpreter leaves an exception that ended the program here.
-        error = getattr(sys, "last_value", None)
-        is_new = id(error) != self._earlier_error and not _is_interactive()
-        self.end(error if is_new else self.error_if_left_open)
-        if is_new and type(error) is KeyboardInterrupt:
-            # Python exits by SIGINT if the last code that it ran from text ended with this error.
-            # Many imports run such code, and ending a run may import.
-            with contextlib.suppress(KeyboardInterrupt):
-                exec("raise KeyboardInterrupt")
-
     def end(self, error: BaseException | None) -> None:
         """Closes the run with the status that `error` means."""
         if not self.recorder.active:
             return
-        atexit.unregister(self._end_at_exit)
-        status = _status_of(error)
+        self._at_exit.cancel()
+        status = status_of(error)
         finished = status == _core.Status.finished
         self.failed = not finished
         _open_runs.remove(self)

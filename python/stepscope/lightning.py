@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,24 +49,27 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
     @guarded("lightning")
     def _attach(self, run: RecordingRun, trainer: Any, module: Any) -> None:
         if run.watcher is not None:
-            run.watcher.use_explicit_steps()
+            run.watcher.native.use_explicit_steps()
         self._automatic = module.automatic_optimization
         for optimizer in trainer.optimizers or [None]:
             run.watch(module, optimizer)
         # A module need not call itself, and under automatic optimization it runs inside the
         # optimizer's step. The strategy is what calls it.
         run.patches.wrap(
-            trainer.strategy, "training_step", functools.partial(self._as_forward, run)
+            trainer.strategy, "training_step", functools.partial(self._as_forward, run, module)
         )
         run.patches.wrap(trainer, "save_checkpoint", run.in_phase("checkpoint"))
 
-    def _as_forward(self, run: RecordingRun, original: Any) -> Any:
+    def _as_forward(self, run: RecordingRun, module: Any, original: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            with run.phase("forward"):
+            watcher = run.watcher
+            following = (
+                watcher.training_pass(module, args[0]) if watcher and args else nullcontext()
+            )
+            with run.phase("forward"), following:
                 loss = original(*args, **kwargs)
             if self._automatic:  # Lightning scales and copies the loss before its backward pass.
-                run.recorder.forward_begin(True, False)
-                run.recorder.forward_end()
+                run.recorder.stay_in_forward()
             return loss
 
         return wrapper

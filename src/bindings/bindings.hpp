@@ -12,6 +12,8 @@ namespace nb = nanobind;
 
 using RecorderClass = nb::class_<record::Recorder>;
 
+inline nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
+
 /// Wraps a function of a Recorder so that it does nothing once that is closed, or after a fork.
 template <class Result, class... Arguments>
 auto while_active(Result (*action)(record::Recorder&, Arguments...)) {
@@ -29,6 +31,7 @@ void bind_flops(nb::module_& module, RecorderClass& recorder);
 void bind_job(nb::module_& module, RecorderClass& recorder);
 void bind_logger(nb::module_& module);
 void bind_tensors(nb::module_& module);
+void bind_step_hooks(nb::module_& module);
 void bind_views(nb::module_& module);
 void bind_artifacts(nb::module_& module);
 void bind_feed(nb::module_& module);

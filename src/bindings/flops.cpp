@@ -1,4 +1,5 @@
-// Prices each batch. python/stepscope/_torch/flops works out the costs, which is seldom needed.
+// Takes in what models cost. python/stepscope/_torch/flops works out the costs, which is seldom
+// needed.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -6,6 +7,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "bindings/batch_pricer.hpp"
 #include "bindings/bindings.hpp"
 #include "store/flops_records.hpp"
 
@@ -35,22 +37,9 @@ std::optional<FlopCost> to_cost(const std::optional<Terms>& terms, double added_
   return FlopCost(to_terms(*terms), added_tokens);
 }
 
-/// Spreads `value` over all bits of a running hash.
-std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
-  hash = (hash ^ value) * 0x9E3779B97F4A7C15;
-  return hash ^ (hash >> 32);
-}
-
-class FlopMeter {
+class FlopMeter : public BatchPricer {
  public:
-  explicit FlopMeter(record::Recorder& recorder) : recorder_(recorder) {}
-
-  /// `owners` are weak references to the modules that have parameters. A weak reference to a
-  /// parameter itself would make torch refuse to swap it.
-  void follow(nb::list owners, std::uint64_t weights) {
-    owners_ = std::move(owners);
-    weights_ = weights;
-  }
+  using BatchPricer::BatchPricer;
 
   void hold(const Extents& extents, std::optional<double> document_pairs, Count given_for) {
     if (!recorder_.is_active()) return;
@@ -60,11 +49,6 @@ class FlopMeter {
     }
     if (given_for) return flops().hold_given(*given_for, size);
     flops().hold(size);
-  }
-
-  bool price(nb::handle model) {
-    if (!recorder_.is_active()) return true;
-    return flops().price(mix(trainable_set(), reinterpret_cast<std::uintptr_t>(model.ptr())));
   }
 
   void learn(const std::optional<Terms>& terms, double added_tokens) {
@@ -102,29 +86,6 @@ class FlopMeter {
   }
 
  private:
-  record::StepFlops& flops() { return recorder_.steps().tokens().flops(); }
-
-  /// A hash of which parameters are trainable now.
-  [[nodiscard]] std::uint64_t trainable_set() const {
-    static const nb::handle kParameters = PyUnicode_InternFromString("_parameters");
-    static const nb::handle kRequiresGrad = PyUnicode_InternFromString("requires_grad");
-    std::uint64_t hash = weights_;
-    for (const nb::handle reference : owners_) {
-      const nb::object owner = reference();
-      if (owner.is_none()) continue;
-      const nb::object parameters = nb::getattr(owner, kParameters);
-      if (!nb::isinstance<nb::dict>(parameters)) continue;  // TorchScript's.
-      for (const auto [name, parameter] : nb::borrow<nb::dict>(parameters)) {
-        if (parameter.is_none()) continue;
-        hash = mix(hash, nb::getattr(parameter, kRequiresGrad).is(Py_True) ? 2 : 1);
-      }
-    }
-    return hash;
-  }
-
-  record::Recorder& recorder_;
-  nb::list owners_;
-  std::uint64_t weights_ = 0;
   store::Processor processor_;
   store::UnknownFlops unknown_;
 };
@@ -140,11 +101,12 @@ void bind_flops(nb::module_& module, RecorderClass&) {
       .value("rows", Scale::rows)
       .value("positions", Scale::positions)
       .value("pairs", Scale::pairs);
-  nb::class_<FlopMeter>(module, "FlopMeter")
+  nb::class_<BatchPricer>(module, "BatchPricer")
+      .def("follow", &BatchPricer::follow)
+      .def("price", &BatchPricer::price, "model"_a.none());
+  nb::class_<FlopMeter, BatchPricer>(module, "FlopMeter")
       .def(nb::init<record::Recorder&>(), nb::keep_alive<1, 2>())
-      .def("follow", &FlopMeter::follow)
       .def("hold", &FlopMeter::hold, "extents"_a, "document_pairs"_a.none(), "given_for"_a.none())
-      .def("price", &FlopMeter::price, "model"_a.none())
       .def("learn", &FlopMeter::learn, "terms"_a.none(), "added_tokens"_a)
       .def("learn_from_pass", &FlopMeter::learn_from_pass)
       .def("set_cost_of_counts", &FlopMeter::set_cost_of_counts, "terms"_a.none(), "added_tokens"_a)

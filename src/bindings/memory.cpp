@@ -86,9 +86,7 @@ void bind_memory(RecorderClass& recorder) {
       .def("memory_events",
            while_active(+[](Recorder& self) { return self.memory_events().pushed(); }))
       .def("ledger_needs_restart",
-           while_active(+[](Recorder& self) { return self.monitor().needs_restart(); }))
-      .def("parameters_freed",
-           while_active(+[](Recorder& self) { return self.monitor().parameters_freed(); }));
+           while_active(+[](Recorder& self) { return self.monitor().needs_restart(); }));
 }
 
 }  // namespace stepscope::bindings

@@ -28,6 +28,7 @@ NB_MODULE(_core, module) {
   bindings::bind_views(module);
   bindings::bind_logger(module);
   bindings::bind_tensors(module);
+  bindings::bind_step_hooks(module);
   bindings::bind_artifacts(module);
   bindings::bind_feed(module);
   bindings::bind_reading(module);

@@ -93,7 +93,8 @@ RecorderClass bind_recorder(nb::module_& module) {
       .def_prop_ro("directory", &Recorder::directory)
       .def_prop_ro("rank", &Recorder::rank)
       .def_prop_ro("lost_records", [](Recorder& self) { return self.journal().lost_records(); })
-      .def("mark_exception", while_active(+[](Recorder& self) { self.mark_exception(); }))
+      .def("claim_training_thread", &Recorder::claim_training_thread)
+      .def("is_training_thread", &Recorder::is_training_thread)
       .def("delete_files", [](Recorder& self) { store::remove_attempt(self.log_file()); })
       .def("close", close)
       .def("gap", while_active(gap))
@@ -103,21 +104,16 @@ RecorderClass bind_recorder(nb::module_& module) {
 
 void bind_steps(RecorderClass& recorder) {
   using record::StepClock;
-  recorder.def("fetch_begin", on_clock(&StepClock::fetch_begin))
-      .def("fetch_end", on_clock(&StepClock::fetch_end))
-      .def("forward_begin", on_clock(&StepClock::forward_begin))
-      .def("forward_end", on_clock(&StepClock::forward_end))
-      .def("backward_begin", on_clock(&StepClock::backward_begin))
-      .def("backward_end", on_clock(&StepClock::backward_end))
-      .def("optimizer_begin", on_clock(&StepClock::optimizer_begin))
-      .def("optimizer_end", on_clock(&StepClock::optimizer_end))
-      .def("use_explicit_steps", on_clock(&StepClock::use_explicit_steps))
-      .def("begin_step", on_clock(&StepClock::begin_step))
+  recorder.def("begin_step", on_clock(&StepClock::begin_step))
       .def("end_step", on_clock(&StepClock::end_step), "number"_a.none())
       .def("abandon_step", while_active(+[](Recorder& self) { self.abandon_step(); }))
       .def("push_phase",
            while_active(+[](Recorder& self, std::string_view name) { self.push_phase(name); }))
       .def("keep_marks_of", on_clock(&StepClock::keep_marks_of))
+      .def("stay_in_forward", while_active(+[](Recorder& self) {
+             self.steps().forward_begin(/*train_mode=*/true, /*with_grad=*/false);
+             self.steps().forward_end();
+           }))
       .def("push_forward", on_clock(&StepClock::push_forward))
       .def("pop_phase",
            while_active(+[](Recorder& self, bool by_exception) { self.pop_phase(by_exception); }))

@@ -22,7 +22,8 @@ std::atomic<EventQueue*>& queue_of(TapPoint point) {
   return queues[static_cast<std::size_t>(point)];
 }
 
-void report_allocation(TapPoint point, void* address, std::size_t bytes) {
+[[gnu::always_inline]] inline void report_allocation(TapPoint point, void* address,
+                                                     std::size_t bytes) {
   EventQueue* queue = queue_of(point).load(std::memory_order_acquire);
   if (queue == nullptr || address == nullptr) return;
   queue->push(
@@ -31,7 +32,7 @@ void report_allocation(TapPoint point, void* address, std::size_t bytes) {
 
 // A free is reported before it happens and an allocation after, so that when two threads pass one
 // address between them, its events are in order.
-void report_free(TapPoint point, void* address) {
+[[gnu::always_inline]] inline void report_free(TapPoint point, void* address) {
   EventQueue* queue = queue_of(point).load(std::memory_order_acquire);
   if (queue == nullptr || address == nullptr) return;
   queue->push({EventKind::free, reinterpret_cast<std::uintptr_t>(address)});

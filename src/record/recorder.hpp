@@ -8,6 +8,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <thread>
 
 #include "memory/counted_memory.hpp"
 #include "memory/cpu_tap.hpp"
@@ -34,6 +35,14 @@ class Recorder {
   /// and what follows it.
   [[nodiscard]] bool is_active() const {
     return !closed_.load(std::memory_order_relaxed) && !fork_.forked();
+  }
+
+  /// Phases divide one thread's time: that which started the run, until another claims it.
+  void claim_training_thread() {
+    training_thread_.store(std::this_thread::get_id(), std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool is_training_thread() const {
+    return training_thread_.load(std::memory_order_relaxed) == std::this_thread::get_id();
   }
 
   StepClock& steps() { return parts_->steps; }
@@ -108,6 +117,7 @@ class Recorder {
   std::chrono::nanoseconds finish_timeout_;
   system::ForkWatch fork_;
   std::atomic<bool> closed_{false};
+  std::atomic<std::thread::id> training_thread_{std::this_thread::get_id()};
   std::unique_ptr<Parts> parts_;
   std::optional<store::Position> exception_position_;
   std::int64_t exception_step_ = 0;

@@ -63,6 +63,17 @@ class Cursor {
     const char* at = at_;
     if (at != end_ && static_cast<unsigned char>(*at) < 0x80)
       return static_cast<unsigned char>(*at_++);
+    if (end_ - at >= 8) {  // All at once, if it ends within a word.
+      value = load_word<std::uint64_t>(at);
+      if (const std::uint64_t ends = ~value & 0x8080808080808080; ends != 0) {
+        at_ += std::countr_zero(ends) / 8 + 1;
+        value &= ends ^ (ends - 1);
+        value = (value & 0x007F007F007F007F) | (value & 0x7F007F007F007F00) >> 1;
+        value = (value & 0x00003FFF00003FFF) | (value & 0x3FFF00003FFF0000) >> 2;
+        return (value & 0x000000000FFFFFFF) | (value & 0x0FFFFFFF00000000) >> 4;
+      }
+      value = 0;
+    }
     for (unsigned shift = 0; shift < 64; shift += 7) {
       if (at == end_) break;
       const auto byte = static_cast<unsigned char>(*at++);

@@ -39,7 +39,11 @@ def losses_under(stage, directory=None):
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
     directory = tmp_path_factory.mktemp("deepspeed")
-    environment = {"DS_ACCELERATOR": "cpu", "PYTHONPATH": str(ROOT / "tests" / "python")}
+    # accelerate imports DeepSpeed wherever it finds it, which takes seconds and prints.
+    if not (target := ROOT / "build" / "deepspeed").exists():
+        install = ["pip", "install", "--quiet", "--no-deps", "--target", target, "deepspeed"]
+        subprocess.run([sys.executable, "-m", *install, "-c", ROOT / "constraints.txt"], check=True)
+    environment = {"DS_ACCELERATOR": "cpu", "PYTHONPATH": f"{target}:{ROOT / 'tests' / 'python'}"}
     command = [*torchrun(2), __file__, directory]
     subprocess.run(command, env=os.environ | environment, check=True, timeout=600)
     return directory
@@ -51,7 +55,10 @@ def test_training_is_unharmed_and_categories_are_unknown(out, stage):
         plain, measured = json.loads((out / f"{stage}-{rank}.json").read_text())
         assert plain == measured
     summary = shown(out / str(stage))
-    assert (summary["steps"]["count"], summary["tokens"]["real"]) == (ranks.STEPS, 200 * ranks.STEPS)
+    assert (summary["steps"]["count"], summary["tokens"]["real"]) == (
+        ranks.STEPS,
+        200 * ranks.STEPS,
+    )
     assert summary["model"]["parameters"] == ranks.WEIGHTS
     products = ranks.WEIGHTS - ranks.WORDS * ranks.WIDTH
     assert summary["flops"]["total"] == pytest.approx(6 * products * 200 * ranks.STEPS)

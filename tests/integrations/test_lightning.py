@@ -63,6 +63,9 @@ def test_phases_tokens_memory_and_metrics(tmp_path, clock):
         list(module.parameters())
     )
     assert list(stepscope.load(tmp_path).series("loss")[0]) == [1, 2, 3, 4]
+    products = sum(m.weight.numel() for m in module.modules() if isinstance(m, torch.nn.Linear))
+    attention = 12 * 2 * 32 * 16
+    assert summary["flops"]["total"] == pytest.approx((6 * products + attention) * 256, rel=0.005)
     assert list(stepscope.load(tmp_path).series("val_loss")[0]) == [2, 4]
 
 

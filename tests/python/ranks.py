@@ -63,7 +63,9 @@ def fsdp2(model=None, **options):
 
 
 def fsdp1(use_orig_params=True):
-    return FullyShardedDataParallel(Model(), device_id=torch.device("cpu"), use_orig_params=use_orig_params)
+    return FullyShardedDataParallel(
+        Model(), device_id=torch.device("cpu"), use_orig_params=use_orig_params
+    )
 
 
 @functools.cache
@@ -150,8 +152,8 @@ def run_fsdp1(directory, rank):
 
 
 def run_flat_fsdp1(directory, rank):
-    build = functools.partial(fsdp1, use_orig_params=False)
-    return with_and_without(build, batch(rank, 4), directory)
+    build, ids = functools.partial(fsdp1, use_orig_params=False), batch(rank, 4)
+    return {"same_weights": train(build, ids) == train(build, ids, directory)}
 
 
 def run_two_by_two(directory, rank):
@@ -171,7 +173,9 @@ def run_planned(directory, rank):
     import tiny
 
     for rows in (1, 8):
-        model = tiny.model(vocab_size=1000, hidden_size=256, intermediate_size=768, num_hidden_layers=4)
+        model = tiny.model(
+            vocab_size=1000, hidden_size=256, intermediate_size=768, num_hidden_layers=4
+        )
         model.config.architectures = [type(model).__name__]
         model.config.save_pretrained(directory / f"config{rank}")
         for part in (*model.model.layers, model):

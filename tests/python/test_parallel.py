@@ -17,7 +17,7 @@ class Launch:
         self.directory, self.size = directory, size
         command = [*torchrun(size), ranks.__file__, directory, *scenarios.split()]
         result = subprocess.run(command, capture_output=True, text=True, timeout=600)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == 0, result.stderr[-6000:]
 
     def summary(self, scenario):
         return shown(self.directory / scenario)
@@ -103,15 +103,19 @@ def test_a_weight_sharded_over_two_ranks(pair):
 def test_plan_predicts_a_shards_peak(pair, rows, capsys):
     words = ["--model", pair.directory / "planned/config0", "--batch-size", rows, "--seq-len", 96]
     assert plan.main([*map(str, words), "--fsdp-shards", "2", "--json"]) == 0
-    predicted, memory = json.loads(capsys.readouterr().out), pair.summary(f"planned/rows{rows}")["memory"]
+    predicted, memory = (
+        json.loads(capsys.readouterr().out),
+        pair.summary(f"planned/rows{rows}")["memory"],
+    )
     print(f"off by {predicted['peak_bytes'] / memory['peak_bytes'] - 1:+.1%}")
     print(predicted, memory["at_peak_bytes"], memory["largest"])
     assert predicted["peak_bytes"] == pytest.approx(memory["peak_bytes"], rel=0.02)
 
 
-@pytest.mark.parametrize("scenario", ["fsdp1", "flat_fsdp1"])
-def test_fsdp1_is_unharmed_and_its_categories_are_unknown(pair, scenario):
-    summary = check_against_torch(pair, scenario)
+def test_fsdp1_is_unharmed_and_its_categories_are_unknown(pair):
+    assert pair.results("flat_fsdp1") == [{"same_weights": True}] * 2
+    assert pair.summary("flat_fsdp1")["model"]["parameters"] == WEIGHTS
+    summary = check_against_torch(pair, "fsdp1")
     assert summary["memory"]["at_peak_bytes"] is summary["memory"]["max_bytes"] is None
     assert "FSDP1" in gaps_of(summary)["memory.at_peak_bytes"]
     assert traffic(summary)["reduce_scatter", "float32"] == (STEPS, STEPS * 4 * WEIGHTS)

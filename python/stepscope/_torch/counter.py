@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,7 @@ from stepscope._torch import tokens, transfer
 from stepscope._torch.flops.pricing import Pricing
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Callable, Sequence
 
     from stepscope._deferred import Deferred
     from stepscope._options import Options
@@ -30,52 +29,37 @@ def _host_counts(counts: tokens.Counts) -> list[int | None]:
 
 class Counter:
     def __init__(self, recorder: _core.Recorder, deferred: Deferred, options: Options) -> None:
-        self.is_tracing = False
+        self._is_tracing = False
         self.recorder = recorder
         self._deferred = deferred
-        self._reader = _core.TensorReader(recorder, torch.Tensor)
+        self.reader = _core.TensorReader(recorder, torch.Tensor)
         self._pricing = Pricing(recorder, options.peak_flops)
-        self._meter = self._pricing.meter
+        self.meter = self._pricing.meter
         self._pairs_on_device: tuple[torch.Tensor, int, bool] | None = None
-        self._is_in_pass = False
-        # An adapter may add what it knows to the arguments that the model is given.
         self.complete_batch: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
     def follow(self, models: list[torch.nn.Module]) -> None:
         """Called at each walk of the models."""
         self._pricing.follow(models)
 
+    @guarded("flops")
     def forward_end(self) -> None:
-        """Called after a model's call, only while `is_tracing`."""
-        if not self._is_in_pass:
-            self.is_tracing = False
+        if self._is_tracing:
+            self._is_tracing = False
             self._pricing.finish()
             self._defer_pairs()
 
     def close(self) -> None:
         """Called before the last walk."""
-        self.is_tracing = False
+        self._is_tracing = False
         self._pricing.abandon()
 
-    @contextlib.contextmanager
-    def training_pass(self, model: torch.nn.Module, batch: Any) -> Iterator[None]:
-        """For an adapter whose framework runs a model on a batch without calling it."""
-        self._begin_pass(model, batch)
-        self._is_in_pass = True
-        try:
-            yield
-        finally:
-            self._is_in_pass = False
-            if self.is_tracing:
-                self.forward_end()
-
     @guarded("flops")
-    def _begin_pass(self, model: torch.nn.Module, batch: Any) -> None:
+    def begin_pass(self, model: torch.nn.Module, batch: Any) -> None:
         named = tokens.name_arguments((), [batch], {})
         self._hold(named, tokens.Conventions(), None)
-        self._price(model, named)
+        self.price(model, named)
 
-    @guarded("tokens")
     def count_call(
         self,
         module: torch.nn.Module,
@@ -88,12 +72,10 @@ class Counter:
         named = tokens.name_arguments(names, args, kwargs)
         if self.complete_batch is not None:
             named = self.complete_batch(named)
-        if self._is_in_pass:
-            return
-        if not self._reader.count_padded_batch(named, conventions.drops_first_label):
+        if not self.reader.count_padded_batch(named, conventions.drops_first_label):
             self._count_other_batch(named, conventions)
             self._hold(named, conventions, None)
-        self._price(module, named)
+        self.price(module, named)
 
     def _count_other_batch(self, named: dict[str, Any], conventions: tokens.Conventions) -> None:
         main_input, counts = tokens.read_batch(named, conventions)
@@ -124,9 +106,9 @@ class Counter:
             self._defer(counts, step, given=True, priced_with=on_host)
             return
         self._defer(counts, step, given=True)
-        if not self.is_tracing:
+        if not self._is_tracing:
             self._hold(named, conventions, step)
-            self._price(None, named)
+            self.price(None, named)
 
     @guarded("flops")
     def _hold(
@@ -138,10 +120,10 @@ class Counter:
             self._pairs_on_device, pairs = (pairs, step, given_for is not None), 0
         self._pricing.hold(named, None if pairs is None else int(pairs), given_for)
 
-    def _price(self, called: torch.nn.Module | None, named: dict[str, Any]) -> None:
-        if not self._meter.price(called):
-            self.is_tracing = bool(self._pricing.study(called, named))
-        if self._pairs_on_device is not None and not self.is_tracing:
+    def price(self, called: torch.nn.Module | None, named: dict[str, Any]) -> None:
+        if not self.meter.price(called):
+            self._is_tracing = bool(self._pricing.study(called, named))
+        if self._pairs_on_device is not None and not self._is_tracing:
             self._defer_pairs()
 
     @guarded("flops")
@@ -149,7 +131,7 @@ class Counter:
         waiting, self._pairs_on_device = self._pairs_on_device, None
         if waiting is not None:
             pairs, step, given = waiting
-            deliver = functools.partial(self._meter.add_document_pairs, step, given)
+            deliver = functools.partial(self.meter.add_document_pairs, step, given)
             self._deferred.add(transfer.to_host(pairs), deliver)
 
     def _defer(
@@ -185,4 +167,4 @@ class Counter:
         )
         if priced_with is not None:
             samples, slots, _, _ = (known.get(i, count) for i, count in enumerate(priced_with))
-            self._meter.add_counts(step, samples, slots)
+            self.meter.add_counts(step, samples, slots)

@@ -24,7 +24,7 @@ from stepscope._torch import compat
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from stepscope._torch.watcher import Watcher
+    from stepscope._core import StepHooks
 
 
 def _around(begin: Callable[..., Any], end: Callable[[BaseException | None], None]) -> Any:
@@ -58,20 +58,18 @@ def _step_hook(notify: Callable[[Any], None]) -> Any:
 
 
 class Hooks:
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, native: StepHooks) -> None:
         compat.never_compile(GUARD_CODE, callees_too=True)
         self._patches = Patches()
-        self._around_forward = _around(watcher.forward_begin, watcher.forward_end)
+        self._around_forward = _around(native.forward_begin, native.forward_end)
         wrap = self._patches.wrap
-        wrap(torch.autograd, "backward", _around(watcher.backward_begin, watcher.backward_end))
-        wrap(torch.amp.GradScaler, "step", _around(watcher.scaler_begin, watcher.scaler_end))
-        wrap(
-            torch.utils.data.DataLoader, "__iter__", _around(watcher.iter_begin, watcher.fetch_end)
-        )
-        wrap(compat.LoaderIterator, "__next__", _around(watcher.fetch_begin, watcher.fetch_end))
+        wrap(torch.autograd, "backward", _around(native.backward_begin, native.backward_end))
+        wrap(torch.amp.GradScaler, "step", _around(native.scaler_begin, native.scaler_end))
+        wrap(torch.utils.data.DataLoader, "__iter__", _around(native.iter_begin, native.fetch_end))
+        wrap(compat.LoaderIterator, "__next__", _around(native.fetch_begin, native.fetch_end))
         self._handles = [
-            register_optimizer_step_pre_hook(_step_hook(watcher.optimizer_begin)),
-            register_optimizer_step_post_hook(_step_hook(watcher.optimizer_end)),
+            register_optimizer_step_pre_hook(_step_hook(native.optimizer_begin)),
+            register_optimizer_step_post_hook(_step_hook(native.optimizer_end)),
         ]
         # The user may watch a model and call a compiled wrapper of it.
         self.wrap_calls_of(compat.compiled_module_type())

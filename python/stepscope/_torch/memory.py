@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from stepscope._core import Recorder, TensorReader
+from stepscope._core import Recorder
 from stepscope._torch import compat
 from stepscope._torch.dispatch_tap import DispatchTap
 
@@ -34,11 +34,6 @@ _SHORTFALLS = {
     "is not known, and all of it but the parameters is under other",
     "": "the device's allocator could not be tapped, and keeps no counters",
 }
-
-# Walking the model catches what the ledger cannot infer, such as state loaded mid-run.
-_SEED_EVERY_STEPS = 256
-# The ledger tells late that parameters were replaced, so a loop that does so keeps being walked.
-_SEED_STEPS_AFTER_REPLACEMENT = 64
 
 
 def tensors_in(state: Any) -> Iterator[torch.Tensor]:
@@ -67,13 +62,9 @@ class MemoryWatch:
         self._device = device
         self._recorder = recorder
         self._method = next(filter(self._attach, NATIVE_TAPS), "dispatch")
-        self._reader = TensorReader(recorder, torch.Tensor)
         self._dispatch: DispatchTap | None = None
         self._accelerator: Accelerator | None = None  # Once memory is of one.
         self._is_noted = False
-        self._parameters_freed = 0
-        self._seed_until_step = recorder.last_step + 1
-        self.is_untapped = self._method == "dispatch"
         if self.is_untapped:
             recorder.pause_ledger()
 
@@ -89,6 +80,14 @@ class MemoryWatch:
     @property
     def is_measuring(self) -> bool:
         return self._method in NATIVE_TAPS or self._dispatch is not None
+
+    @property
+    def is_untapped(self) -> bool:
+        return self._method == "dispatch"
+
+    @property
+    def needs_seeds(self) -> bool:
+        return self.is_measuring or self._method == _COUNTERS
 
     def seed(self, models: list[Module], optimizers: list[Any]) -> None:
         """Names every block that the models and optimizers own, those older than the tap too."""
@@ -137,7 +136,7 @@ class MemoryWatch:
 
     def _move_to(self, accelerator: Accelerator) -> None:
         self.end_step()
-        self._accelerator, self._method, self.is_untapped = accelerator, _COUNTERS, False
+        self._accelerator, self._method = accelerator, _COUNTERS
         self._recorder.leave_host_memory()
         if accelerator.device.type == "cuda" and self._attach_cuda(accelerator):
             self._method = "allocator"
@@ -165,28 +164,9 @@ class MemoryWatch:
         if self._method in _SHORTFALLS:
             self._recorder.gap("memory", _SHORTFALLS[self._method])
 
-    def wants_seed(self, step: int) -> bool:
-        """Whether the end of this step is worth a walk of the model."""
-        if (freed := self._recorder.parameters_freed()) != self._parameters_freed:
-            self._parameters_freed = freed
-            self._seed_until_step = step + _SEED_STEPS_AFTER_REPLACEMENT
-        return (self.is_measuring or self._method == _COUNTERS) and (
-            step <= self._seed_until_step
-            or step % _SEED_EVERY_STEPS == 0
-            or self._recorder.is_scanned(step)
-            or self._recorder.ledger_needs_restart()
-        )
-
-    def tag_gradients(self, parameter_lists: list[list[torch.Tensor]]) -> None:
-        for parameters in parameter_lists if self.is_measuring else ():
-            if unusual := self._reader.tag_gradients(parameters):
-                self.name_blocks(unusual, Category.gradients)
-
     def begin_step(self, models: Callable[[], list[Module]]) -> bool:
         """Starts the dispatch fallback if this step needs it. The caller then seeds."""
-        if self._method != "dispatch" or not self._recorder.is_scanned(
-            self._recorder.last_step + 1
-        ):
+        if not self.is_untapped or not self._recorder.is_scanned(self._recorder.last_step + 1):
             return False
         # A dispatch mode changes what torch.compile does.
         if self._dispatch or compat.has_compiled() or any(map(compat.is_compiled, models())):

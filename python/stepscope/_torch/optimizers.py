@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from types import FrameType
 
+    from stepscope._core import StepHooks
+
 # torch wraps each optimizer class's `step` in this code, which calls the step hooks.
 _STEP_WRAPPER_CODE = torch.optim.Optimizer.profile_hook_step(lambda: None).__code__
 
@@ -36,23 +38,20 @@ def _innermost(optimizer: Any) -> Any:
 
 
 class Optimizers:
-    def __init__(self) -> None:
+    def __init__(self, hooks: StepHooks) -> None:
+        self._hooks = hooks
         self._given: weakref.WeakSet[Any] = weakref.WeakSet()
         self._owns_parameters: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
-        self._all: list[weakref.ref[Any]] = []
 
     def give(self, optimizer: Any) -> None:
         """Notes the optimizer that came with a newly watched model, if one did."""
         self._owns_parameters.clear()
         if optimizer is not None:
             self._given.add(_innermost(optimizer))
-        self._all = [weakref.ref(given) for given in self._given]
+        self._hooks.given_optimizers = self._hooks.optimizers = list(map(weakref.ref, self._given))
 
     def all(self) -> list[Any]:
-        return [optimizer for ref in self._all if (optimizer := ref()) is not None]
-
-    def parameter_lists(self) -> list[list[torch.Tensor]]:
-        return [group["params"] for optimizer in self.all() for group in optimizer.param_groups]
+        return [optimizer for ref in self._hooks.optimizers if (optimizer := ref()) is not None]
 
     def accepts(
         self, optimizer: Any, models: Callable[[], list[torch.nn.Module]], *, several: bool
@@ -65,8 +64,5 @@ class Optimizers:
             theirs = (p for group in optimizer.param_groups for p in group["params"])
             self._owns_parameters[optimizer] = any(id(p) in ours for p in theirs)
             if self._owns_parameters[optimizer]:
-                self._all = [
-                    *(ref for ref in self._all if ref() is not None),
-                    weakref.ref(optimizer),
-                ]
+                self._hooks.optimizers = list(map(weakref.ref, [*self.all(), optimizer]))
         return self._owns_parameters[optimizer] and (several or not self._given)

@@ -57,7 +57,6 @@ class Scans:
             self.open.assign_weights(self._models(), self._optimizers())
             self.open.pause()
 
-    @guarded("memory.modules")
     def finish(self) -> None:
         scan, self.open = self.open, None
         if scan is not None:

@@ -82,7 +82,7 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
     def _attach(self, run: RecordingRun, trainer: Any, model: Any, optimizer: Any) -> None:
         if (watcher := run.watcher) is None:
             return
-        watcher.use_explicit_steps()
+        watcher.native.use_explicit_steps()
         if (reference := getattr(trainer, "ref_model", None)) is not None:
             watcher.count_memory_of(reference)
         watcher.watch(model, optimizer)

@@ -41,36 +41,38 @@ class _TrainerHooks:
 
     def as_forward(self, original: Any) -> Any:
         """The loss may run other models before the watched one, as DPO's reference pass does."""
-        recorder = self.recorder
+        push, pop = self.recorder.push_forward, self.recorder.pop_phase
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not recorder.push_forward():
+            if not push():
                 return original(*args, **kwargs)
             try:
                 result = original(*args, **kwargs)
             except BaseException:
-                recorder.pop_phase(True)
+                pop(True)
                 raise
-            recorder.pop_phase(False)
+            pop(False)
             return result
 
         return wrapper
 
     def as_fetch(self, original: Any) -> Any:
+        begin, end = self._watcher.native.fetch_begin, self._watcher.native.fetch_end
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             if self._skips_batches:
                 # A resumed run's first fetch reads past the batches that were trained on.
                 self._skips_batches = False
                 with self._run.phase("startup"), self._watcher.muted():
                     return original(*args, **kwargs)
-            if not self._watcher.fetch_begin():
+            if not begin(args, kwargs):
                 return original(*args, **kwargs)
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
-                self._watcher.fetch_end(error)
+                end(error)
                 raise
-            self._watcher.fetch_end(None)
+            end(None)
             return result
 
         return wrapper

@@ -68,7 +68,7 @@ def start_for_recipe(
     run.watch(model, optimizer)
     if run.watcher is not None and recipe is not None:
         batches = _Batches(getattr(getattr(recipe, "_tokenizer", None), "pad_id", None))
-        run.watcher.counter.complete_batch = batches.complete
+        run.watcher.complete_batches_with(batches.complete)
         run.patches.wrap(compat.LoaderIterator, "__next__", batches.noting_labels)
         if hasattr(recipe, "save_checkpoint"):
             run.patches.wrap(recipe, "save_checkpoint", run.in_phase("checkpoint"))

@@ -1,0 +1,59 @@
+// Prices each batch by the cost that is known for the model as it stands.
+#pragma once
+
+#include "bindings/bindings.hpp"
+
+namespace stepscope::bindings {
+
+class BatchPricer {
+ public:
+  explicit BatchPricer(record::Recorder& recorder) : recorder_(recorder) {}
+
+  /// `owners` are weak references to the modules that have parameters. A weak reference to a
+  /// parameter itself would make torch refuse to swap it.
+  void follow(nb::list owners, std::uint64_t weights) {
+    owners_ = std::move(owners);
+    weights_ = weights;
+  }
+
+  /// False if the held batch's cost has to be worked out first.
+  bool price(nb::handle model) {
+    if (!recorder_.is_active()) return true;
+    return flops().price(mix(trainable_set(), reinterpret_cast<std::uintptr_t>(model.ptr())));
+  }
+
+ protected:
+  record::StepFlops& flops() { return recorder_.steps().tokens().flops(); }
+
+  record::Recorder& recorder_;
+
+ private:
+  /// Spreads `value` over all bits of a running hash.
+  static std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+    hash = (hash ^ value) * 0x9E3779B97F4A7C15;
+    return hash ^ (hash >> 32);
+  }
+
+  /// A hash of which parameters are trainable now.
+  [[nodiscard]] std::uint64_t trainable_set() const {
+    static const nb::handle kParameters = interned("_parameters");
+    static const nb::handle kRequiresGrad = interned("requires_grad");
+    std::uint64_t hash = weights_;
+    for (const nb::handle reference : owners_) {
+      const nb::object owner = reference();
+      if (owner.is_none()) continue;
+      const nb::object parameters = nb::getattr(owner, kParameters);
+      if (!nb::isinstance<nb::dict>(parameters)) continue;  // TorchScript's.
+      for (const auto [name, parameter] : nb::borrow<nb::dict>(parameters)) {
+        if (parameter.is_none()) continue;
+        hash = mix(hash, nb::getattr(parameter, kRequiresGrad).is(Py_True) ? 2 : 1);
+      }
+    }
+    return hash;
+  }
+
+  nb::list owners_;
+  std::uint64_t weights_ = 0;
+};
+
+}  // namespace stepscope::bindings
