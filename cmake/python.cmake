@@ -2,7 +2,7 @@
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/bindings/*.cpp)
-nanobind_add_module(_core NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN stepscope ${binding_sources})
+nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN stepscope ${binding_sources})
 target_link_libraries(_core PRIVATE stepscope stepscope_private)
 stepscope_compile_by_folder(_core)
 

@@ -14,9 +14,11 @@ constexpr std::int64_t kLargestBatchSize = 1 << 24;
 constexpr std::uint64_t kGatheredWeights = ~std::uint64_t{0};
 constexpr std::uint64_t kUnreducedGradients = kGatheredWeights - 1;
 
-/// FSDP keeps whole, at most, the outermost weights, the running layer and the next one, and in
-/// backward the gradients that are not yet reduced.
-void gather_for(Phase phase, const Sharding& sharding, Ledger& ledger) {
+/// FSDP keeps whole the outermost weights, the running layer and the next one, and in backward the
+/// gradients that are not yet reduced. `gradient_bytes` are those that this pass has made so far.
+/// Before the first of them the loss is running, and no layer.
+void gather_for(Phase phase, std::int64_t gradient_bytes, const Sharding& sharding,
+                Ledger& ledger) {
   const auto hold = [&ledger](std::uint64_t block, std::int64_t bytes, Category category) {
     ledger.apply({EventKind::allocate, block, static_cast<std::uint64_t>(bytes)});
     ledger.apply({EventKind::categorize, block, store::index_of(category)});
@@ -24,9 +26,10 @@ void gather_for(Phase phase, const Sharding& sharding, Ledger& ledger) {
   ledger.apply({EventKind::free, kGatheredWeights});
   ledger.apply({EventKind::free, kUnreducedGradients});
   if (phase != Phase::forward && phase != Phase::backward) return;
-  hold(kGatheredWeights, sharding.rest_bytes + 2 * sharding.layer_bytes, Category::parameters);
-  if (phase != Phase::backward) return;
-  hold(kUnreducedGradients, sharding.trainable_rest_bytes + sharding.trainable_layer_bytes,
+  const std::int64_t layers = phase == Phase::backward && gradient_bytes == 0 ? 1 : 2;
+  hold(kGatheredWeights, sharding.rest_bytes + layers * sharding.layer_bytes, Category::parameters);
+  hold(kUnreducedGradients,
+       std::min(gradient_bytes, sharding.trainable_rest_bytes + sharding.trainable_layer_bytes),
        Category::gradients);
 }
 
@@ -64,13 +67,22 @@ Forecast Rehearsal::forecast(const Sharding& sharding) const {
     highest = {report.memory.at_peak, static_cast<Phase>(report.memory.peak_phase)};
   });
   const auto shards = static_cast<std::uint64_t>(sharding.shards);
+  Phase phase = Phase::startup;
+  std::int64_t gradient_bytes = 0;
   for (Event event : events_) {
     const bool allocates =
         event.kind == EventKind::allocate || event.kind == EventKind::allocate_with_grad;
-    if (allocates && is_sharded_[event.subject]) event.value = (event.value + shards - 1) / shards;
+    const bool is_shard = allocates && is_sharded_[event.subject];
+    const bool is_gradient = is_shard && phase == Phase::backward;
+    if (is_gradient) gradient_bytes += static_cast<std::int64_t>(event.value);
+    if (is_shard) event.value = (event.value + shards - 1) / shards;
     ledger.apply(event);
-    if (event.kind == EventKind::phase && shards > 1) {
-      gather_for(static_cast<Phase>(event.value >> kCategoryBits), sharding, ledger);
+    if (event.kind == EventKind::phase) {
+      phase = static_cast<Phase>(event.value >> kCategoryBits);
+      gradient_bytes = 0;
+    }
+    if (shards > 1 && (event.kind == EventKind::phase || is_gradient)) {
+      gather_for(phase, gradient_bytes, sharding, ledger);
     }
   }
   return highest;

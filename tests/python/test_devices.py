@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import json
 import weakref
 
 import pytest
@@ -82,6 +83,29 @@ def test_80_ms_queued_in_1_ms_is_80_ms_on_the_device_and_not_data_bound(tmp_path
 def test_a_slow_loader_is_data_bound_by_the_devices_idle_time(tmp_path, gpu):
     (finding,) = Job(gpu, load_s=0.199).summary(tmp_path)["findings"]
     assert (finding["kind"], finding["cost_s"]) == ("data_bound", pytest.approx(1.2))
+
+
+def test_trackers_and_tables_get_each_steps_device_time_and_mfu(tmp_path, gpu):
+    job = Job(gpu)
+    options = {"quiet": True, "peak_flops": 1e9, "trackers": ["jsonl"]}
+    with stepscope.start(tmp_path, **options) as run:
+        run.watch(job.network, job.optimizer)
+        job.train()
+        run.log({"mfu": 7}, step=2)
+    (sent,) = run.directory.glob("*.jsonl")
+    rows = [json.loads(line) for line in sent.read_text().splitlines()]
+    tracked = next(
+        row["metrics"]
+        for row in rows
+        if row.get("step") == 2
+        and "mfu" not in row["metrics"]
+        and "stepscope/step_s" in row["metrics"]
+    )
+    table = json.loads(cli("export", tmp_path, "--to", "jsonl").stdout.splitlines()[1])
+    assert table["mfu"] == 7
+    for row in (tracked, table):
+        assert row["stepscope/device/backward_s"] == pytest.approx(0.05)
+        assert row["stepscope/flops/mfu"] == pytest.approx(4 * 1000 / 0.003 / 1e9)
 
 
 def test_attempts_add_up(tmp_path, gpu):

@@ -51,3 +51,29 @@ def test_a_version_1_run_opens_whole():
     assert list(steps) == [1, 2, 3, 3, 4, 5, 6]
     assert list(values) == [1 / step for step in steps]
     assert '"tokens":16' in cli("export", VERSION_1, "--to", "scanner").stdout
+
+
+def test_a_version_1_run_of_two_ranks_opens_whole():
+    """Four steps of DDP on 278,528 weights, with 100 and 300 tokens a step and peak_flops=1e11."""
+    summary = shown(VERSION_1.with_name("version-1-ranks"))
+    assert [rank["tokens"]["real"] for rank in summary["ranks"]] == [400, 1200]
+    reduced = {"op": "all_reduce", "dtype": "float32", "calls": 7, "bytes": 4 * 4 * 278_528}
+    assert summary["collectives"][0] == reduced
+    assert summary["time"]["exposed_communication_s"] == pytest.approx(0.02144, rel=0.01)
+    assert summary["flops"]["total"] == 6 * 270_336 * 1600
+    assert summary["flops"]["mfu"] == pytest.approx(summary["flops"]["per_second"] / 2e11)
+    assert not [gap for gap in summary["gaps"] if gap["what"].startswith("records")]
+
+
+def test_a_version_1_run_on_a_device_opens_whole():
+    """Ten steps of test_devices.py's job on its fake device."""
+    summary = shown(VERSION_1.with_name("version-1-device"))
+    assert summary["time"]["device_phases_s"]["backward"] == pytest.approx(0.5)
+    memory, device = summary["memory"], summary["ranks"][0]["device"]
+    assert (memory["device"], memory["peak_bytes"], memory["reserved_bytes"]) == (
+        "cuda:0",
+        5120,
+        5120,
+    )
+    assert (device["power_w"], device["memory_bytes"]["other_processes"]) == (100, 3 * 2**30)
+    assert not [gap for gap in summary["gaps"] if gap["what"].startswith("records")]

@@ -155,3 +155,12 @@ def test_a_trainer_keeps_its_arguments_and_models_configuration(tmp_path):
     assert (config["note"], config["training_args"]["max_steps"]) == ("mine", 1)
     assert (config["model_config"]["hidden_size"], config["peft_config"]["default"]["r"]) == (32, 4)
     assert "s3cr3t" not in str(config)
+
+
+def test_a_very_long_run_is_not_read_back_inside_the_training_process(tmp_path, capfd):
+    row = {f"m{i}": 0.5 for i in range(500)}
+    with stepscope.start(tmp_path) as run:
+        for _ in range(5000):
+            run.log(row)
+    (line,) = capfd.readouterr().err.splitlines()
+    assert line.endswith(f"summary, run: stepscope show {run.directory}")

@@ -100,6 +100,7 @@ def test_a_rank_whose_directory_is_not_given_is_missing(nodes):
     assert "1 of 2 ranks" in gaps_of(summary)["ranks"]
     assert "rank 0 is missing" in cli("show", nodes / "b").stdout
     assert "rank 0 is missing" in cli("top", nodes / "b").stdout
+    assert "rank 0 is missing" in stepscope.load(nodes / "b")._repr_html_()
 
 
 def test_copies_may_be_renamed_or_overlap_but_not_be_of_another_run(nodes, tmp_path):

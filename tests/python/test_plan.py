@@ -108,8 +108,9 @@ def test_shards_divide_the_weights_and_add_the_gathered_layers(tmp_path, plan):
     network = saved(tmp_path)
     whole, shard = plan("--batch-size", 8), plan("--batch-size", 8, "--fsdp-shards", 4)
     weights = sum(p.nbytes for p in network.parameters())
-    # Both of its two layers are gathered, so all of it is.
-    assert shard["at_peak_bytes"]["parameters"] == pytest.approx(1.25 * weights, rel=1e-3)
+    # The peak is in the loss, when the last of its two layers is gathered and the first is not.
+    first = sum(p.nbytes for p in network.model.layers[0].parameters())
+    assert shard["at_peak_bytes"]["parameters"] == pytest.approx(1.25 * weights - first, rel=1e-3)
     assert shard["at_peak_bytes"]["optimizer"] == pytest.approx(2 * weights / 4, rel=1e-3)
     assert shard["at_peak_bytes"]["activations"] == whole["at_peak_bytes"]["activations"]
 

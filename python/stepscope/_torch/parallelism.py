@@ -104,7 +104,7 @@ class Parallelism:
         self._memory.name_blocks(gradients, Category.gradients)
 
     def _wrap_fsdp(self, fsdp: Any) -> None:
-        """Gathered parameters and whole gradients come and go within a pass, so no walk sees them."""
+        """Gathered parameters and whole gradients last less than a pass, so no walk sees them."""
         for method in compat.FSDP_GATHERING_METHODS:
             self._patches.wrap(fsdp.FSDPParamGroup, method, self._making(Category.parameters))
         self._patches.wrap(fsdp, compat.FSDP_REDUCE, self._making(Category.gradients))

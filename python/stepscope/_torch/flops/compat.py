@@ -38,12 +38,11 @@ def is_inside_compiled_function() -> bool:
 
 def remove_function_mode(mode: object) -> None:
     """Takes it off the stack wherever it lies, if it is there."""
-    from torch.overrides import _len_torch_function_stack, _pop_mode, _push_mode
-
-    modes = [_pop_mode() for _ in range(_len_torch_function_stack())]
+    stack: Any = torch.overrides
+    modes = [stack._pop_mode() for _ in range(stack._len_torch_function_stack())]
     for other in reversed(modes):
         if other is not mode:
-            _push_mode(other)
+            stack._push_mode(other)
 
 
 def enclosing_autograd_function() -> str | None:
@@ -63,7 +62,7 @@ def enclosing_autograd_function() -> str | None:
 def operator_name(function: Any) -> tuple[str, str]:
     """The library and the name of a torch function or of an operator."""
     if isinstance(function, (torch._ops.OpOverload, torch._ops.OpOverloadPacket)):
-        packet = getattr(function, "overloadpacket", function)
+        packet: Any = getattr(function, "overloadpacket", function)
         library, _, name = packet._qualified_op_name.partition("::")
         return library, name
     return "aten", getattr(function, "__name__", "")

@@ -68,7 +68,7 @@ def _trains(module: Module) -> bool:
 
 
 class _Reader:
-    """Each `read` is told whether its module's input needs a gradient, and says if its output does."""
+    """Each `read` is told if its module's input needs a gradient, and says if its output does."""
 
     def __init__(self, model: Module, stream: Stream, input_flows: bool) -> None:
         self.cost = Cost()

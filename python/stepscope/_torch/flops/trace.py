@@ -131,7 +131,7 @@ class Trace(TorchFunctionMode):
             self._tags[id(tensor)] = _Tag(weakref.ref(tensor), stream, needs_gradient)
 
     def _tag_of(self, tensor: torch.Tensor) -> _Tag | None:
-        # An autograd function that returns its input gives back a view that no call was seen to make.
+        # An autograd function that returns its input gives a view that no seen call made.
         for candidate in (tensor, compat.base_of(tensor)):
             tag = self._tags.get(id(candidate))
             if tag is not None and tag.tensor() is candidate:
