@@ -170,8 +170,9 @@ void RowBuilder::take(const store::JobWindow& window) {
   Row row = row_at(window.last_step, window.time_ns);
   const Throughput job = throughput_of(window);
   put(row, "ranks_seen", static_cast<double>(window.ranks));
-  put(row, "tokens/per_second", job.tokens_per_second());
-  put(row, "samples/per_second", job.samples_per_second());
+  const int world_size = log_.process.world_size;
+  put(row, "tokens/per_second", over_job(job.tokens_per_second_per_device(), world_size));
+  put(row, "samples/per_second", over_job(job.samples_per_second_per_device(), world_size));
   if (window.peak_bytes > 0)
     put(row, "memory/job_peak_bytes", static_cast<double>(window.peak_bytes));
   out_.rows.push_back(std::move(row));

@@ -40,4 +40,9 @@ inline std::int64_t whole_number(double value) {
 
 inline double to_seconds(std::int64_t ns) { return static_cast<double>(ns) / 1e9; }
 
+/// The job's rate from that of the devices seen. It is exact when those are all of them.
+inline std::optional<double> over_job(std::optional<double> per_device, int world_size) {
+  return per_device ? std::optional(*per_device * world_size) : std::nullopt;
+}
+
 }  // namespace stepscope::analyze

@@ -31,11 +31,7 @@ class LiveFigures {
       reported_.for_each([&window](auto field, std::int64_t value) { window.add(field, -value); });
     }
     const analyze::Throughput own = as_one_of(analyze::throughput_of(window), ranks_per_batch);
-    if (const std::optional<double> rate = own.tokens_per_second_per_device()) {
-      if (recorder_.world_size() == 1) figures["stepscope/tokens_per_second"] = *rate;
-      figures["stepscope/tokens_per_second_per_device"] = *rate;
-      reported_ = totals;
-    }
+    if (add_rates(figures, own, 1)) reported_ = totals;
     // The ledger runs a little behind. That is too much only for the first figure and the last.
     if (whole_attempt || recorder_.monitor().peak_bytes() == 0) recorder_.monitor().catch_up();
     const std::int64_t peak =
@@ -45,6 +41,15 @@ class LiveFigures {
   }
 
  private:
+  bool add_rates(nb::dict& figures, const analyze::Throughput& seen, std::int64_t ranks) const {
+    const std::optional<double> rate = seen.tokens_per_second_per_device();
+    if (!rate) return false;
+    figures["stepscope/tokens_per_second"] = analyze::over_job(rate, recorder_.world_size());
+    figures["stepscope/tokens_per_second_per_device"] = *rate;
+    if (recorder_.world_size() > 1) figures["stepscope/ranks_seen"] = ranks;
+    return true;
+  }
+
   /// Returns the job's peak so far.
   std::int64_t add_job(nb::dict& figures, bool whole_attempt) {
     if (job_ == nullptr) return 0;
@@ -54,12 +59,7 @@ class LiveFigures {
     }
     const std::optional<store::JobWindow> window = job_->take(whole_attempt);
     if (!window) return 0;
-    const analyze::Throughput job = analyze::throughput_of(*window);
-    if (const std::optional<double> rate = job.tokens_per_second()) {
-      figures["stepscope/tokens_per_second"] = *rate;
-      figures["stepscope/tokens_per_second_per_device"] = job.tokens_per_second_per_device();
-    }
-    figures["stepscope/ranks_seen"] = window->ranks;
+    add_rates(figures, analyze::throughput_of(*window), window->ranks);
     return window->peak_bytes;
   }
 

@@ -13,7 +13,8 @@ if(STEPSCOPE_BUILD_FUZZER)
   target_compile_options(stepscope PRIVATE -fsanitize=fuzzer-no-link)
   add_executable(stepscope_fuzzer fuzzer.cpp)
   target_link_libraries(stepscope_fuzzer PRIVATE stepscope_fuzz_reader)
-  target_link_options(stepscope_fuzzer PRIVATE -fsanitize=fuzzer)
+  # A compiler from conda-forge has a newer C++ library than the system.
+  target_link_options(stepscope_fuzzer PRIVATE -fsanitize=fuzzer -static-libstdc++)
 else()
   # Compiled anyway, so that the compiler and clang-tidy keep checking it.
   target_sources(stepscope_fuzz_reader PRIVATE fuzzer.cpp)

@@ -169,6 +169,23 @@ def run_one_weight(directory, rank):
         optimizer.step()
 
 
+def run_compiled(directory, rank):
+    def graphs_and_weights(*where):
+        torch.compiler.reset()
+        graphs = []
+
+        def build():
+            model = Model()
+            for block in model.blocks:
+                block.compile(backend=lambda graph, _: graphs.append(graph) or graph)
+            return fsdp2(model)
+
+        weights = train(build, batch(rank, 4), *where)
+        return len(graphs), weights
+
+    return [graphs_and_weights(), graphs_and_weights(directory)]
+
+
 def run_planned(directory, rank):
     import tiny
 

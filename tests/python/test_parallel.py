@@ -29,7 +29,9 @@ class Launch:
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
-    scenarios = "ddp bucket_views fsdp2 fsdp1 flat_fsdp1 one_weight planned every_operation "
+    scenarios = (
+        "ddp bucket_views fsdp2 fsdp1 flat_fsdp1 one_weight compiled planned every_operation "
+    )
     scenarios += "slow_backward taking_turns chatty trainer"
     return Launch(tmp_path_factory.mktemp("pair"), 2, scenarios)
 
@@ -91,6 +93,13 @@ def test_fsdp2(pair):
         # The same batch without sharding makes the same activations: no parameter is among them.
         unsharded = pair.summary("bucket_views")["memory"]["max_bytes"]["activations"]
         assert most["activations"] == pytest.approx(unsharded, rel=0.01)
+
+
+def test_compiled_blocks_under_fsdp2_have_the_same_graphs_and_weights(pair):
+    for plain, measured in pair.results("compiled"):
+        assert plain == measured
+        assert plain[0] > 0
+    assert traffic(pair.summary("compiled")) == traffic(pair.summary("fsdp2"))
 
 
 def test_a_weight_sharded_over_two_ranks(pair):
@@ -179,6 +188,11 @@ def test_rank_0_logs_and_forwards_the_figures_of_all_ranks(pair):
     assert last["stepscope/tokens_per_second"] == pytest.approx(rate, rel=0.1)
     assert last["stepscope/peak_memory_bytes"] == summary["ranks"][1]["memory"]["peak_bytes"]
     assert during[-1]["stepscope/ranks_seen"] == 2
+    for log in pair.results("trainer")[1]["logs"]:  # Only rank 0 reads the others' logs.
+        assert log["stepscope/ranks_seen"] == 1
+        assert (
+            log["stepscope/tokens_per_second"] == 2 * log["stepscope/tokens_per_second_per_device"]
+        )
 
     (sent,) = (pair.directory / "trainer").rglob("*.jsonl")
     rows = [json.loads(line).get("metrics", {}) for line in sent.read_text().splitlines()]
