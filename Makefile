@@ -63,7 +63,7 @@ fuzz: develop
 	  $(CONFIGURE) -B build/fuzz -DCMAKE_CXX_COMPILER=$$compiler -DCMAKE_CXX_FLAGS=-O1 \
 	  -DSTEPSCOPE_BUILD_FUZZER=ON -DSTEPSCOPE_SANITIZERS=address,undefined
 	cmake --build build/fuzz --parallel $(JOBS) --target stepscope_fuzzer
-	scripts/without-aslr build/fuzz/tests/fuzz/stepscope_fuzzer -max_total_time=$(FUZZ_SECONDS) \
+	TMPDIR=/dev/shm scripts/without-aslr build/fuzz/tests/fuzz/stepscope_fuzzer -max_total_time=$(FUZZ_SECONDS) \
 	  -timeout=10 -malloc_limit_mb=256 -dict=tests/fuzz/words.dict -artifact_prefix=build/fuzz/ \
 	  build/fuzz/corpus tests/fuzz/findings
 

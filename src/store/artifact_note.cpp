@@ -1,7 +1,6 @@
 #include "store/artifact_note.hpp"
 
 #include "store/json.hpp"
-#include "store/limits.hpp"
 
 namespace stepscope::store {
 
@@ -16,8 +15,8 @@ Note artifact_to_note(const ArtifactNote& artifact) {
 
 std::optional<ArtifactNote> artifact_from_note(const Note& note) {
   if (note.kind != ArtifactNote::kKind) return std::nullopt;
-  const std::optional<Json> json = parse_json(note.json, kMaxConfigDepth);
-  if (!json || !json->is_object()) return std::nullopt;
+  const std::optional<Json> json = parse_note_json(note.json);
+  if (!json) return std::nullopt;
   try {
     return json->get<ArtifactNote>();
   } catch (const Json::exception&) {

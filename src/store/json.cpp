@@ -1,5 +1,6 @@
 #include "store/json.hpp"
 
+#include <algorithm>
 #include <map>
 #include <vector>
 
@@ -78,7 +79,19 @@ class Builder {
   std::vector<Container> open_ = std::vector<Container>(1);  ///< The first holds the whole value.
 };
 
+void drop_fractions(Json& json) {
+  if (json.is_number_float()) json = nullptr;
+  if (json.is_structured()) std::for_each(json.begin(), json.end(), drop_fractions);
+}
+
 }  // namespace
+
+std::optional<Json> parse_note_json(std::string_view text) {
+  std::optional<Json> json = parse_json(text, kMaxConfigDepth);
+  if (!json || !json->is_object()) return std::nullopt;
+  drop_fractions(*json);
+  return json;
+}
 
 std::optional<Json> parse_json(std::string_view text, int max_depth) {
   Builder builder(max_depth);

@@ -13,6 +13,10 @@ using Json = nlohmann::ordered_json;
 /// Nothing if `text` is not JSON, is nested deeper than `max_depth`, or has over kMaxJsonValues.
 std::optional<Json> parse_json(std::string_view text, int max_depth);
 
+/// The object in a note. No note has a fraction, and a large one does not convert to an integer,
+/// so each is read as null.
+std::optional<Json> parse_note_json(std::string_view text);
+
 /// Strict JSON: bytes that are not UTF-8 are replaced, and a number that is not finite is null.
 std::string dump_json(const Json& json, int indent = -1);
 

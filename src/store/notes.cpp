@@ -1,7 +1,6 @@
 #include "store/notes.hpp"
 
 #include "store/json.hpp"
-#include "store/limits.hpp"
 
 namespace stepscope {
 
@@ -93,8 +92,8 @@ Note to_note(const Kind& value) {
 template <class Kind>
 std::optional<Kind> from_note(const Note& note) {
   if (note.kind != Kind::kKind) return std::nullopt;
-  const std::optional<Json> json = parse_json(note.json, kMaxConfigDepth);
-  if (!json || !json->is_object()) return std::nullopt;
+  const std::optional<Json> json = parse_note_json(note.json);
+  if (!json) return std::nullopt;
   Kind value;
   try {
     for_each_key(value, [&json](const char* key, auto& field) {

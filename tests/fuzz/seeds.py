@@ -4,16 +4,20 @@ Usage: seeds.py CORPUS [RUN...]. The fixtures and a fresh fine-tune are always a
 """
 
 import collections
+import random
+import re
 import struct
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 TESTS = Path(__file__).parents[1]
 RECORD, NOTE, BLOCK_END, TORN_BLOCK, RING, LAUNCH = 0, 1, 3, 4, 5, 6
 NOTE_TYPE = 1
 WAYS = 10
+EXTREME_VARINTS = [b"\0", b"\1", b"\xff" * 9 + b"\1", b"\xfe" + b"\xff" * 8 + b"\1"]
+EXTREME_NUMBERS = [b"%d" % n for n in (0, -1, 2**31 - 1, -(2**31), 2**63 - 1, -(2**63), 10**40)]
 
 
 def take_number(data: bytes) -> tuple[int, bytes]:
@@ -63,6 +67,22 @@ def inputs_of(run: Path) -> Iterator[list[bytes]]:
     yield [*killed, bytes([TORN_BLOCK, 0, 0]), bytes([RING])]
 
 
+def with_extremes(pieces: list[bytes], generator: random.Random) -> Iterator[bytes]:
+    """Flipping bytes seldom makes the numbers that overflow, and never many at once."""
+    chance = generator.choice([0.01, 0.05, 0.2])
+
+    def replacing(choices: list[bytes]) -> Callable[[re.Match[bytes]], bytes]:
+        return lambda found: generator.choice(choices) if generator.random() < chance else found[0]
+
+    for piece in pieces:
+        if piece[0] % 8 == RECORD:
+            yield piece[:2] + re.sub(
+                rb"[\x80-\xff]+[\0-\x7f]", replacing(EXTREME_VARINTS), piece[2:]
+            )
+        else:
+            yield re.sub(rb"(?<=:)\d+", replacing(EXTREME_NUMBERS), piece)
+
+
 def fine_tune(directory: Path) -> Path:
     sys.path.insert(0, str(TESTS / "python"))
     import torch
@@ -88,6 +108,8 @@ def main(corpus: Path, given: list[Path]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         runs = [*sorted(TESTS.glob("fixtures/*/*")), fine_tune(Path(scratch)), *given]
         inputs = [pieces for run in runs for pieces in inputs_of(run)]
+    generator = random.Random(0)
+    inputs += [list(with_extremes(pieces, generator)) for pieces in inputs * 15]
     for number, pieces in enumerate(inputs):
         for way in range(WAYS):
             (corpus / f"seed-{number}-{way}").write_bytes(bytes([way]) + b"\n--\n".join(pieces))
