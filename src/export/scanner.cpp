@@ -14,6 +14,8 @@ namespace stepscope::present {
 namespace {
 
 using store::Json;
+using store::wrapping_add;
+using store::wrapping_subtract;
 
 /// The Scanner's own form: units of 1,024 under decimal names, with one decimal.
 std::string scanner_size(std::int64_t bytes) {
@@ -44,10 +46,10 @@ const store::Step* nearest_scanned(const store::ProcessLog& log, std::int64_t wa
 Json time_data(const store::ProcessLog& log, const store::Step& step) {
   const std::int64_t origin_ns = log.process.wall_ns;
   Json data = {{"pre_train", analyze::to_seconds(log.steps.front().begin_ns)},
-               {"step_begin_absolute", origin_ns + step.begin_ns}};
+               {"step_begin_absolute", wrapping_add(origin_ns, step.begin_ns)}};
   const auto add = [&](const std::string& name, std::optional<std::int64_t> time_ns) {
-    data[name + "_absolute"] = time_ns ? Json(origin_ns + *time_ns) : Json();
-    data[name + "_relative"] = time_ns ? Json(*time_ns - step.begin_ns) : Json();
+    data[name + "_absolute"] = time_ns ? Json(wrapping_add(origin_ns, *time_ns)) : Json();
+    data[name + "_relative"] = time_ns ? Json(wrapping_subtract(*time_ns, step.begin_ns)) : Json();
   };
   for (const auto& [name, phase] :
        {std::pair{"fwd", Phase::forward}, {"bwd", Phase::backward}, {"opt", Phase::optimizer}}) {
@@ -91,7 +93,7 @@ Json mem_data(const store::ProcessLog& log, const store::Step& step) {
 
 Json tps_data(const store::Step& step) {
   const std::optional<std::int64_t> slots = step.figures.get(store::StepField::slots);
-  const double seconds = analyze::to_seconds(step.end_ns - step.begin_ns);
+  const double seconds = analyze::to_seconds(wrapping_subtract(step.end_ns, step.begin_ns));
   return {{"tokens", slots ? Json(*slots) : Json()},
           {"tps", slots && seconds > 0 ? Json(static_cast<double>(*slots) / seconds) : Json()}};
 }
@@ -106,7 +108,7 @@ Json net_data(const store::ProcessLog& log, const store::Step& step) {
       if (kind == log.collectives.kinds.end()) continue;
       Json& count = summary[kind->second.function]["torch." + kind->second.dtype]
                            [std::to_string(calls.input_elements)];
-      count = store::wrapping_add(count.is_null() ? 0 : count.get<std::int64_t>(), calls.count);
+      count = wrapping_add(count.is_null() ? 0 : count.get<std::int64_t>(), calls.count);
     }
   }
   return {{"summary", summary}};

@@ -85,8 +85,8 @@ std::string tokens_section(const Summary& summary, bool color) {
   Table table("lrl");
   table.add({{counts.slots || counts.real ? "Tokens" : "Samples", Style::bold}});
   if (counts.slots) {
-    const std::string padding =
-        counts.real ? byte_share(*counts.slots - *counts.real, *counts.slots) + " padding" : "";
+    const std::int64_t padded = store::wrapping_subtract(*counts.slots, counts.real.value_or(0));
+    const std::string padding = counts.real ? byte_share(padded, *counts.slots) + " padding" : "";
     table.add({{"  slots"}, {format_count(*counts.slots)}, {padding}});
   }
   if (counts.real) {

@@ -19,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kPointsAtOnce = 10'000;
+constexpr std::size_t kMostRepeatedBytes = std::size_t{256} << 10;
 
 /// A protocol buffer message. The field numbers below are those of TensorBoard's event.proto,
 /// summary.proto and tensor.proto.
@@ -103,7 +104,7 @@ float narrow(double value) {
 }
 
 void export_rank(const store::RunFiles& run, int rank, const analyze::Summary& summary,
-                 const fs::path& path) {
+                 std::string_view json, const fs::path& path) {
   std::error_code error;
   if (fs::create_directories(path.parent_path(), error); error) {
     throw Error("cannot create " + path.parent_path().string() + ": " + error.message());
@@ -122,7 +123,7 @@ void export_rank(const store::RunFiles& run, int rank, const analyze::Summary& s
     last = rows.back();
   }
   file << tensorboard_closing(last.time_s(), summary.attempts.back().last_step.value_or(last.step),
-                              store::name_of(summary.status), summary_json(summary));
+                              store::name_of(summary.status), json);
   file.close();
   if (!file) throw Error("cannot write " + path.string() + ": " + store::describe_errno(errno));
 }
@@ -158,15 +159,18 @@ std::string tensorboard_closing(double time_s, std::int64_t step, std::string_vi
                                 std::string_view summary_json) {
   std::string out;
   append_text(out, time_s, step, "status", status);
-  append_text(out, time_s, step, "summary", code_block(summary_json));
+  if (!summary_json.empty()) append_text(out, time_s, step, "summary", code_block(summary_json));
   return out;
 }
 
 void export_tensorboard(const store::RunFiles& run, const fs::path& log_directory) {
   const analyze::Summary summary = analyze::summarize(run);
+  std::string json = summary_json(summary);
   for (const analyze::RankSummary& rank : summary.ranks) {
-    export_rank(run, rank.rank, summary,
+    export_rank(run, rank.rank, summary, json,
                 log_directory / tensorboard_file(run.directory(), rank.rank));
+    // It lists every rank, so copies for all would grow with the square of their number.
+    if (json.size() > kMostRepeatedBytes) json.clear();
   }
 }
 

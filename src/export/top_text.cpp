@@ -82,7 +82,7 @@ std::string trends(const Summary& summary, const Screen& screen) {
   add_trend(
       table, "peak memory", steps,
       [](const JobStep& step) { return static_cast<double>(store::total(step.at_peak)); },
-      [](double bytes) { return format_bytes(static_cast<std::int64_t>(bytes)); });
+      [](double bytes) { return format_bytes(analyze::whole_number(bytes)); });
   analyze::StepPhases phase_s{};
   double all_s = 0;
   for (const JobStep& step : steps) {

@@ -195,7 +195,8 @@ ProcessLog read_process_log(const LogFile& file, ProcessLog spent) {
   log.damage.malformed_records += malformed;
   log.process.attempt = file.attempt;
   log.process.rank = file.rank;
-  log.process.world_size = std::clamp(log.process.world_size, file.rank + 1, kMaxWorldSize);
+  int& world_size = log.process.world_size;
+  if (world_size <= file.rank || world_size > kMaxWorldSize) world_size = file.rank + 1;
   return log;
 }
 

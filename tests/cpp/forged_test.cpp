@@ -42,6 +42,12 @@ TEST_F(Forged, WhatTheFuzzerFoundIsNowRead) {
   EXPECT_GT(inputs, 0);
 }
 
+TEST_F(Forged, AWorldPastTheLimitHasNoMissingRanks) {
+  const store::ProcessNote process{.world_size = store::kMaxWorldSize + 1};
+  write_file(path, store::preamble() + block_of(store::to_note(process)));
+  EXPECT_EQ(summary().world_size, 1);
+}
+
 TEST_F(Forged, ALogThatIsNoFileIsRefused) {
   fs::create_directories(path);
   EXPECT_THROW(read(), Error);

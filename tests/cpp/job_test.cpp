@@ -2,6 +2,7 @@
 
 #include "analyze/throughput.hpp"
 #include "export/summary_text.hpp"
+#include "export/tensorboard.hpp"
 #include "record/collective_book.hpp"
 #include "record/job_reader.hpp"
 #include "store/blocks.hpp"
@@ -47,6 +48,19 @@ TEST_F(Job, TokensAreGivenInAllPerDeviceAndByRank) {
   EXPECT_EQ(job.throughput.tokens_per_second_per_device(), 200);
   EXPECT_EQ(job.ranks[0].throughput.tokens_per_second(), 100);
   EXPECT_EQ(job.ranks[1].throughput.tokens_per_second(), 300);
+}
+
+TEST_F(Job, ALargeSummaryIsExportedForOneRankOnly) {
+  start(2, 100'000);  // Its list of missing ranks is long.
+  step({100, 300});
+  ranks.clear();
+  present::export_tensorboard(directory / "job", directory / "events");
+  for (const int rank : {0, 1}) {
+    const std::string events =
+        read_file(directory / "events" / present::tensorboard_file("job", rank));
+    EXPECT_NE(events.find("stepscope/status"), std::string::npos);
+    EXPECT_EQ(events.find("stepscope/summary") != std::string::npos, rank == 0);
+  }
 }
 
 TEST_F(Job, RanksThatShareABatchCountItOnce) {
