@@ -1,4 +1,8 @@
 import os
+import signal
+
+# A shell starts a background job with SIGINT ignored, and every child would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Set before stepscope is imported: a fault that would only warn a user fails a test.
 os.environ["_STEPSCOPE_STRICT"] = "1"

@@ -31,7 +31,8 @@ LogQueue::LogQueue(std::span<const store::LogFile> files) : unread_(files) {
 void LogQueue::read_ahead(store::ProcessLog spent) {
   if (unread_.empty()) return;
   // With both policies, a thread that cannot be started leaves the work to `get`.
-  const auto policy = std::launch::deferred | (threads_ > 0 ? std::launch::async : std::launch{});
+  const auto policy =
+      threads_ > 0 ? std::launch::async | std::launch::deferred : std::launch::deferred;
   coming_.push_back(std::async(policy, store::read_process_log, unread_.front(), std::move(spent)));
   unread_ = unread_.subspan(1);
 }

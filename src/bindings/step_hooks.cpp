@@ -90,7 +90,7 @@ void StepHooks::fetch_end(nb::handle error) {
 
 bool StepHooks::forward_begin(const nb::tuple& args, const nb::dict& kwargs) {
   static const nb::handle kTraining = interned("training");
-  if (is_busy || args.size() == 0) return false;
+  if (is_busy || args.empty()) return false;
   const nb::object module = args[0];
   const auto found = std::ranges::find(layers_, address_of(module), &Layer::address);
   const std::optional<Layer> layer = found != layers_.end() ? std::optional(*found) : std::nullopt;

@@ -63,8 +63,10 @@ void write_scanner(const Request& request) {
 
 void write_estimator(const Request& request) {
   std::vector<store::RunFiles> runs;
-  for (const std::string& path : request.arguments.operands)
+  runs.reserve(request.arguments.operands.size());
+  for (const std::string& path : request.arguments.operands) {
     runs.push_back(store::gather_run(path));
+  }
   const std::string table = present::estimator_csv(runs);
   request.output().write(table);
 }

@@ -104,6 +104,7 @@ std::string ranks_section(const Summary& summary, bool color) {
   }
   // In a long list, the ranks that stand out come first.
   std::vector<const RankSummary*> listed;
+  listed.reserve(summary.ranks.size());
   for (const RankSummary& rank : summary.ranks) listed.push_back(&rank);
   std::ranges::stable_partition(listed, [&](const RankSummary* rank) {
     return !standing(summary, *rank, furthest).text.empty() ||

@@ -260,7 +260,9 @@ std::string closing_text(const store::RunFiles& run) {
   for (const store::LogFile& log : store::list_logs(run)) {
     std::error_code error;
     const std::uintmax_t bytes = std::filesystem::file_size(log.path, error);
-    if (!error && (bytes > kMostBytesOfLog || (total += bytes) > kMostBytes)) {
+    if (error) continue;
+    total += bytes;
+    if (bytes > kMostBytesOfLog || total > kMostBytes) {
       return "stepscope: for this long run's summary, run: stepscope show " +
              printable(shell_word(run.directory())) + "\n";
     }

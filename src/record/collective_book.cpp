@@ -63,12 +63,13 @@ store::PhaseId CollectiveBook::add_call(std::uint32_t kind, std::int64_t bytes,
 void CollectiveBook::turn_stretch() {
   const Stretch next{place(), recorder_.steps().now_ns(), compute_ns_()};
   if (stretch_ && store::is_inside_step(stretch_->place.phase)) {
-    const std::int64_t length_ns = next.begin_ns - stretch_->begin_ns;
-    store::CommunicationTimes& times = record_for(stretch_->place.step).times;
+    const Stretch ended = *stretch_;
+    const std::int64_t length_ns = next.begin_ns - ended.begin_ns;
+    store::CommunicationTimes& times = record_for(ended.place.step).times;
     times.add(store::CommunicationField::in_flight_ns, length_ns);
-    if (next.compute_begin_ns && stretch_->compute_begin_ns) {
-      const std::int64_t hidden_ns = *next.compute_begin_ns - *stretch_->compute_begin_ns;
-      times.add(store::exposed_field(stretch_->place.phase),
+    if (next.compute_begin_ns && ended.compute_begin_ns) {
+      const std::int64_t hidden_ns = *next.compute_begin_ns - *ended.compute_begin_ns;
+      times.add(store::exposed_field(ended.place.phase),
                 std::max<std::int64_t>(length_ns - hidden_ns, 0));
     }
   }

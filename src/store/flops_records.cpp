@@ -25,7 +25,7 @@ void decode(Cursor& body, Processor& record) {
   record.device = body.text();
   record.precision = body.text();
   if (body.rest().size() < sizeof(double)) return body.fail();
-  record.given_peak = load_word<double>(body.rest().data());
+  record.given_peak = load_word<double>(&body.rest().front());
   if (!std::isfinite(record.given_peak) || record.given_peak < 0) body.fail();
 }
 

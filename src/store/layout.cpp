@@ -114,7 +114,7 @@ std::vector<fs::path> runs_meant_by(const fs::path& path) {
 
 /// A run's directory is named by its id, but a copy of it need not be.
 std::string id_of_run(const fs::path& run) {
-  const std::string name = fs::weakly_canonical(run).filename();
+  std::string name = fs::weakly_canonical(run).filename();
   const std::vector<LogFile> logs = list_logs(run);
   const bool looks_like_id = name.size() >= 22 && name[8] == '-' && name[15] == '-';
   try {

@@ -404,7 +404,8 @@ class DeviceSamples : public OnDevice {
   }
 
   /// A minute of steps, in the last `seconds` of which the clock is halved for these reasons.
-  std::optional<analyze::Finding> throttled(int seconds, std::int64_t reasons, int limit_w = 700) {
+  std::optional<analyze::Finding> throttled(int seconds, std::int64_t reasons,
+                                            std::int64_t limit_w = 700) {
     for (int second = 0; second <= 60; ++second) {
       const bool is_held = second > 60 - seconds;
       store::DeviceSample reading{steps.now_ns()};

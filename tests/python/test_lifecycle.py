@@ -35,9 +35,7 @@ def spans(summary):
 def test_the_status_is_true_and_the_exit_code_is_the_programs(
     tmp_path, opening, ending, status, code
 ):
-    prelude = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); d = sys.argv[1]"
-    )
+    prelude = "import signal; d = sys.argv[1]"
     result = run_script(f"{prelude}\n{opening}\n  {ending}", tmp_path)
     assert (shown(tmp_path)["status"], result.returncode) == (status, code)
 
