@@ -50,7 +50,7 @@ function(stepscope_compile_by_folder target)
     list(APPEND private_names_in_${unit} ${private_names})
     # Instrumenting the libraries' code again for each folder would double a sanitizer's build.
     if(STEPSCOPE_SANITIZERS AND NOT STEPSCOPE_BUILD_FUZZER)
-      set(unit "all${number}")
+      string(REPLACE "${folder}" "all" unit "${unit}")
     endif()
     set_source_files_properties("${source}" TARGET_DIRECTORY ${target}
       PROPERTIES UNITY_GROUP "${unit}")
