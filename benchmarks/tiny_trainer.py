@@ -17,7 +17,7 @@ from transformers import (
 )
 
 # By the milliseconds that a step is meant to take: hidden size, layers, and tokens in a row.
-SIZES = {10: (64, 2, 64), 100: (192, 4, 96)}
+SIZES = {10: (64, 2, 64), 100: (192, 4, 136)}
 
 
 def with_stepscope() -> list[TrainerCallback]:

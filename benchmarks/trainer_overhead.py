@@ -100,7 +100,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--step-ms", type=int, choices=SIZES, default=10)
     parser.add_argument("--rounds", type=int, default=96, help="in each launch")
-    parser.add_argument("--launches", type=int, default=60)
+    parser.add_argument("--launches", type=int, default=160)
     parser.add_argument("--cores", type=int, default=2, help="launches that run at once")
     parser.add_argument("--without-peer", action="store_true")
     options = parser.parse_args()
