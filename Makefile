@@ -94,7 +94,7 @@ bench-here: $(VENV)/.has-bench
 	@python benchmarks/footprint.py
 	@python benchmarks/native.py $(BUILD)/benchmarks
 	@python benchmarks/trainer_overhead.py
-	@python benchmarks/trainer_overhead.py --step-ms 100 --without-peer --launches 50 --rounds 42
+	@python benchmarks/trainer_overhead.py --step-ms 100 --without-peer --launches 72 --rounds 30
 
 googletest:
 	scripts/get-googletest build/googletest

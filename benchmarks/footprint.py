@@ -49,7 +49,7 @@ def run_long(directory: Path) -> list[int]:
                     run.count_tokens(real=100)
                 run.log({"loss": 0.5})
             added.append(resident_bytes() - before)
-    return [*added, resident_bytes("VmHWM") - before]
+    return [*added, max(*added, resident_bytes("VmHWM") - before)]
 
 
 def run_trainer(directory: Path, tool: str) -> dict[str, float]:
