@@ -61,8 +61,11 @@ class Cursor {
   [[gnu::always_inline]] std::uint64_t varint() {
     std::uint64_t value = 0;
     const char* at = at_;
-    if (at != end_ && static_cast<unsigned char>(*at) < 0x80)
-      return static_cast<unsigned char>(*at_++);
+    if (at != end_ && static_cast<unsigned char>(*at) < 0x80) {
+      value = static_cast<unsigned char>(*at);
+      at_ = at + 1;
+      return value;
+    }
     if (end_ - at >= 8) {  // All at once, if it ends within a word.
       value = load_word<std::uint64_t>(at);
       if (const std::uint64_t ends = ~value & 0x8080808080808080; ends != 0) {

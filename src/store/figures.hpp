@@ -38,7 +38,22 @@ class Figures {
   }
 
   void add(const Figures& other) {
-    other.for_each([this](Field field, std::int64_t value) { add(field, value); });
+    for (std::size_t i = 0; i < kCount; ++i)
+      values_[i] = wrapping_add(values_[i], other.values_[i]);
+    known_ |= other.known_;
+  }
+
+  /// Fills a row that is empty. Fields that this release does not know are skipped.
+  void read(Cursor& source) {
+    Cursor in = source;  // A copy stays in registers.
+    const std::uint64_t mask = in.varint();
+    for (std::uint64_t rest = mask; rest != 0; rest &= rest - 1) {
+      const auto index = static_cast<std::size_t>(std::countr_zero(rest));
+      const std::int64_t value = in.integer();
+      if (index < kCount) values_[index] = value;
+    }
+    known_ = static_cast<std::uint32_t>(mask & ((std::uint64_t{1} << kCount) - 1));
+    source = in;
   }
 
   [[nodiscard]] std::optional<std::int64_t> get(Field field) const {
@@ -69,17 +84,10 @@ class Figures {
 
 template <class Field>
 void append_figures(std::string& out, const Figures<Field>& figures) {
-  append_varint(out, figures.known_mask());
-  figures.for_each([&out](Field, std::int64_t value) { append_int(out, value); });
-}
-
-template <class Field>
-void read_figures(Cursor& in, Figures<Field>& figures) {
-  for (std::uint64_t mask = in.varint(); mask != 0; mask &= mask - 1) {
-    const auto index = static_cast<std::size_t>(std::countr_zero(mask));
-    const std::int64_t value = in.integer();
-    if (index < Figures<Field>::kCount) figures.add(static_cast<Field>(index), value);
-  }
+  char bytes[(Figures<Field>::kCount + 1) * kMaxVarintBytes];
+  char* end = put_varint(bytes, figures.known_mask());
+  figures.for_each([&end](Field, std::int64_t value) { end = put_int(end, value); });
+  out.append(bytes, static_cast<std::size_t>(end - bytes));
 }
 
 }  // namespace stepscope::store

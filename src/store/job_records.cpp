@@ -10,7 +10,7 @@ namespace {
 /// How many steps back a late record is put in its place. It bounds the cost of a forged file.
 constexpr std::ptrdiff_t kLateRecordReach = 4096;
 
-std::uint32_t read_kind(Cursor& body) {
+[[gnu::always_inline]] inline std::uint32_t read_kind(Cursor& body) {
   const std::uint64_t id = body.varint();
   if (id >= kMaxCollectiveKinds) body.fail();
   return static_cast<std::uint32_t>(id);
@@ -46,16 +46,18 @@ void encode(std::string& body, const Collectives& record) {
 
 void decode(Cursor& body, Collectives& record) {
   record.step = body.integer();
-  read_figures(body, record.times);
+  record.times.read(body);
   const std::size_t count = body.count();
   if (count > kMaxCallsPerRecord) return body.fail();
   record.calls.resize(count);
+  Cursor in = body;  // A copy stays in registers.
   for (CollectiveCalls& calls : record.calls) {
-    calls.kind = read_kind(body);
-    calls.count = body.integer();
-    calls.bytes = body.integer();
-    calls.input_elements = body.integer();
+    calls.kind = read_kind(in);
+    calls.count = in.integer();
+    calls.bytes = in.integer();
+    calls.input_elements = in.integer();
   }
+  body = in;
 }
 
 void encode(std::string& body, const JobWindow& record) {
@@ -73,7 +75,7 @@ void decode(Cursor& body, JobWindow& record) {
   record.ranks = body.integer();
   record.ranks_per_batch = body.integer();
   record.peak_bytes = body.integer();
-  read_figures(body, record.figures);
+  record.figures.read(body);
   for (const std::int64_t count : {record.ranks, record.ranks_per_batch}) {
     if (count < 1 || count > kMaxWorldSize) body.fail();
   }

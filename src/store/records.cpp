@@ -104,7 +104,7 @@ void decode(Cursor& body, Step& record) {
   record.number = body.integer();
   record.outcome = read_enum(body, StepOutcome::unfinished);
   record.begin_ns = body.integer();
-  read_figures(body, record.figures);
+  record.figures.read(body);
   record.end_ns = wrapping_add(record.begin_ns, body.integer());
 }
 
@@ -115,7 +115,7 @@ void encode(std::string& body, const Amendment& record) {
 
 void decode(Cursor& body, Amendment& record) {
   record.number = body.integer();
-  read_figures(body, record.figures);
+  record.figures.read(body);
 }
 
 void encode(std::string& body, const Span& record) {
@@ -194,7 +194,7 @@ void encode(std::string& body, const Sample& record) {
 
 void decode(Cursor& body, Sample& record) {
   record.time_ns = body.integer();
-  read_figures(body, record.figures);
+  record.figures.read(body);
 }
 
 void encode(std::string& body, const Position& record) {
@@ -217,6 +217,6 @@ void decode(Cursor& body, Position& record) {
 
 void encode(std::string& body, const Traits& record) { append_figures(body, record.figures); }
 
-void decode(Cursor& body, Traits& record) { read_figures(body, record.figures); }
+void decode(Cursor& body, Traits& record) { record.figures.read(body); }
 
 }  // namespace stepscope::store
