@@ -27,6 +27,15 @@ std::vector<Pace> device_paces_of(const Summary& summary) {
   return paces;
 }
 
+Pace own_work(Pace pace) {
+  const SteadySteps& steady = pace.rank->steady;
+  for (store::PhaseId phase = 0; steady.exposed_s && phase < store::kStepPhaseCount; ++phase) {
+    const double waited_s = (*steady.exposed_s)[phase] / static_cast<double>(steady.count);
+    pace.phase_s[phase] = std::max(pace.phase_s[phase] - waited_s, 0.0);
+  }
+  return pace;
+}
+
 Pace typical_pace(const std::vector<Pace>& paces) {
   Pace typical{nullptr, {}};
   for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {

@@ -26,6 +26,9 @@ std::vector<Pace> paces_of(const Summary& summary);
 /// The same on the devices' clocks. Empty unless every rank has enough steps that were timed there.
 std::vector<Pace> device_paces_of(const Summary& summary);
 
+/// Its pace without the time that it waited on collectives, if that is known.
+Pace own_work(Pace pace);
+
 /// The middle rank's, and of two the faster: a minority of slow ranks is a straggler's case.
 Pace typical_pace(const std::vector<Pace>& paces);
 

@@ -49,16 +49,6 @@ std::optional<Waiting> waiting_of(const Summary& summary) {
 
 bool knows_waits(const Pace& pace) { return pace.rank->steady.exposed_s.has_value(); }
 
-/// Its pace without the time that it waited on collectives, if that is known.
-Pace own_work(Pace pace) {
-  const SteadySteps& steady = pace.rank->steady;
-  for (store::PhaseId phase = 0; steady.exposed_s && phase < store::kStepPhaseCount; ++phase) {
-    const double waited_s = (*steady.exposed_s)[phase] / static_cast<double>(steady.count);
-    pace.phase_s[phase] = std::max(pace.phase_s[phase] - waited_s, 0.0);
-  }
-  return pace;
-}
-
 /// Where the other ranks take longer than the slow one.
 std::string waiting_phrase(const std::vector<Pace>& paces, const RankSummary* slow,
                            double excess_s) {

@@ -45,10 +45,12 @@ struct DataWait {
 };
 
 std::optional<DataWait> wait_on_host(const Summary& summary) {
-  const std::vector<Pace> paces = paces_of(summary);
+  std::vector<Pace> paces = paces_of(summary);
   if (paces.empty()) return std::nullopt;
-  const Pace typical = typical_pace(paces);
-  return DataWait{typical.step_s(), typical.phase_s[id_of(Phase::data)],
+  const double step_s = typical_pace(paces).step_s();
+  // The Trainer gathers its count of labels in `data`, so there all wait for one rank's loader.
+  std::ranges::transform(paces, paces.begin(), own_work);
+  return DataWait{step_s, typical_pace(paces).phase_s[id_of(Phase::data)],
                   summary.throughput.time.of("data")};
 }
 

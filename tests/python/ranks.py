@@ -283,6 +283,26 @@ def run_trainer(directory, rank):
     return {"logs": trainer.state.log_history, "net_data": scanner.net_data, "weights": weights}
 
 
+def run_slow_loader(directory, rank):
+    import transformers
+
+    import tiny
+    from stepscope.hf import StepscopeCallback
+
+    def collate(rows):
+        time.sleep(0.15 * rank)
+        return transformers.default_data_collator(rows)
+
+    tiny.trainer(
+        directory,
+        [StepscopeCallback(quiet=True)],
+        data=tiny.examples(64),
+        data_collator=collate,
+        max_steps=12,
+        ddp_backend="gloo",
+    ).train()
+
+
 if __name__ == "__main__":
     out, *scenarios = sys.argv[1:]
     let_gloo_finish_first()

@@ -32,7 +32,7 @@ def pair(tmp_path_factory):
     scenarios = (
         "ddp bucket_views fsdp2 fsdp1 flat_fsdp1 one_weight compiled planned every_operation "
     )
-    scenarios += "slow_backward taking_turns chatty trainer"
+    scenarios += "slow_backward taking_turns chatty trainer slow_loader"
     return Launch(tmp_path_factory.mktemp("pair"), 2, scenarios)
 
 
@@ -166,6 +166,13 @@ def test_a_rank_that_is_slow_in_backward_is_told_from_those_that_wait_there(pair
     assert (finding["kind"], finding["rank"]) == ("straggler", 1)
     assert "a step in backward" in finding["message"]
     assert "waiting for it in backward" in finding["message"]
+
+
+def test_waiting_in_data_for_another_ranks_loader_is_not_data_bound(pair):
+    findings = {finding["kind"]: finding for finding in pair.summary("slow_loader")["findings"]}
+    assert findings["straggler"]["rank"] == 1
+    assert "waiting for it in data" in findings["straggler"]["message"]
+    assert "data_bound" not in findings
 
 
 def test_ranks_that_take_turns_to_be_slow(pair):
