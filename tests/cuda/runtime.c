@@ -84,6 +84,19 @@ int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* active) {
   return 0;
 }
 
+// torch asks before each use of cuBLAS, and wants any answer but null.
+int cuCtxGetCurrent(void** context) { return *context = &used_bytes, 0; }
+
+// To word its out-of-memory error, torch looks up every driver function that it knows.
+static int unsupported(void) { return cudaErrorNotSupported; }
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned version,
+                                             unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult* status) {
+  *function = unsupported;
+  *status = cudaDriverEntryPointSuccess;
+  return cudaSuccess;
+}
+
 // Memory. A block's size lies in the page before it.
 
 cudaError_t cudaMalloc(void** out, size_t bytes) {

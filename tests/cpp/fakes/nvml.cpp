@@ -110,4 +110,11 @@ int nvmlDeviceGetTemperature(const Device* device, unsigned, unsigned* celsius) 
 int nvmlDeviceGetCurrentClocksThrottleReasons(const Device* device, std::uint64_t* reasons) {
   return unless_slice<std::uint64_t>(device, reasons, 0);
 }
+
+// torch requires these of any NVML that it finds, to word its out-of-memory error.
+int nvmlDeviceGetHandleByPciBusId_v2() { return kUnsupported; }
+int nvmlDeviceGetNvLinkRemoteDeviceType() { return kUnsupported; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kUnsupported; }
+int nvmlDeviceGetComputeRunningProcesses() { return kUnsupported; }
+int nvmlSystemGetCudaDriverVersion_v2() { return kUnsupported; }
 }
