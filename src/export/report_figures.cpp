@@ -261,7 +261,7 @@ std::string ranks_html(const Summary& summary) {
                     or_dash(rank.throughput.time.exposed_communication_s, format_seconds),
                     html::stacked_bar(parts_of(rank.throughput.time), longest_s)});
   }
-  return card("Side by side", "A rank that waits for another shows it as more forward or backward.",
+  return card("Side by side", "Waiting for another rank is part of the phase in which it happens.",
               html::table("rllrrrw",
                           {"rank", "host", "status", "tokens/s", "peak", "waiting", "wall time"},
                           rows) +
