@@ -21,7 +21,7 @@ from pathlib import Path
 import psutil
 import torch
 from paired import added_share, step_times
-from trainer_overhead import keep_freed_memory
+from tiny_trainer import keep_freed_memory
 from transformers import LlamaConfig, LlamaForCausalLM
 
 import stepscope
@@ -89,6 +89,7 @@ def compare_steps(ports: dict[str, int | None], directory: str, rounds: int, lau
     ]
     medians = []
     for _ in range(launches):
+        workers = [*workers[1:], workers[0]]  # A worker's place can move its time.
         step_times(workers, rounds, WARM_UP)
         medians.append([int(result.read_text()) for result in results])
     baseline, *others = zip(*medians, strict=True)
@@ -123,7 +124,7 @@ def watch_memory(name: str, port: int, directory: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=240, help="in each launch")
-    parser.add_argument("--launches", type=int, default=12)
+    parser.add_argument("--launches", type=int, default=15)
     arguments = parser.parse_args()
     os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", NO_PROXY="127.0.0.1")
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Every run ends by saying that it is unsent.
