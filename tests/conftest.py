@@ -40,3 +40,12 @@ def clock():
 def lenient(monkeypatch):
     """The guard as users have it: a fault warns and training goes on."""
     monkeypatch.setattr(_guard, "strict", False)
+
+
+@pytest.fixture(params=["pass", "layers"])
+def either_way(request, monkeypatch):
+    """FLOPs come from following a pass, and then from the model's layers."""
+    if request.param == "layers":
+        monkeypatch.setattr(
+            "stepscope._torch.flops.pricing._why_not_traced", lambda _: "it is compiled"
+        )

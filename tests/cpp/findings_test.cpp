@@ -68,10 +68,6 @@ class Ranks : public InDirectory {
   [[nodiscard]] analyze::Whereabouts ended_in() const {
     return summary().attempts[0].ended_in.value_or(analyze::Whereabouts{});
   }
-
-  static bool has(const std::string& text, std::string_view part) {
-    return text.find(part) != std::string::npos;
-  }
 };
 
 TEST_F(Ranks, TheOneWithASlowLoaderIsNamedAndTheOthersWait) {
@@ -82,8 +78,8 @@ TEST_F(Ranks, TheOneWithASlowLoaderIsNamedAndTheOthersWait) {
   EXPECT_EQ(finding.kind, "straggler");
   EXPECT_EQ(finding.rank, 2);
   EXPECT_NEAR(finding.cost_s.value_or(0), 2, 1e-9);
-  EXPECT_PRED2(has, finding.message, "200 ms a step in data");
-  EXPECT_PRED2(has, finding.message, "waiting for it in backward");
+  EXPECT_PRED2(says, finding.message, "200 ms a step in data");
+  EXPECT_PRED2(says, finding.message, "waiting for it in backward");
 }
 
 TEST_F(Ranks, OfTwoTheOneThatWaitsInForwardIsNotBlamed) {
@@ -109,7 +105,7 @@ TEST_F(Ranks, TheOneThatHungIsNamedWithItsPlace) {
   });
   const analyze::Finding finding = only_finding();
   EXPECT_EQ(finding.kind, "hang");
-  EXPECT_PRED2(has, finding.message,
+  EXPECT_PRED2(says, finding.message,
                "Rank 1 stopped in data of step 11, with 2 other ranks waiting in backward");
   EXPECT_EQ(ended_in().rank, 1);
 }
@@ -121,7 +117,7 @@ TEST_F(Ranks, TheOneThatRanOutOfBatchesFirstIsNamed) {
     step(recorder, {0, 0.1, 300});
     die(recorder);
   });
-  EXPECT_PRED2(has, only_finding().message, "Rank 1 finished after step 10");
+  EXPECT_PRED2(says, only_finding().message, "Rank 1 finished after step 10");
 }
 
 TEST_F(Ranks, ALongSaveIsNoHang) {
@@ -154,8 +150,8 @@ TEST_F(Ranks, TopKeepsTheNamedOneOnASmallScreen) {
   });
   const std::string frame = present::top_text(summary(), {.columns = 60, .rows = 18});
   EXPECT_LE(std::ranges::count(frame, '\n'), 18);
-  EXPECT_PRED2(has, frame, "\n  17    10  finished");
-  EXPECT_PRED2(has, frame, "more ranks");
+  EXPECT_PRED2(says, frame, "\n  17    10  finished");
+  EXPECT_PRED2(says, frame, "more ranks");
 }
 
 TEST(Thinning, KeepsEverySpikeAndDipAndGap) {

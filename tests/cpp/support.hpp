@@ -18,6 +18,12 @@ namespace stepscope::test {
 
 namespace fs = std::filesystem;
 
+inline constexpr std::int64_t kGiB = std::int64_t{1} << 30;
+
+inline bool says(const std::string& text, std::string_view part) {
+  return text.find(part) != std::string::npos;
+}
+
 inline std::string read_file(const fs::path& path) {
   std::ostringstream bytes;
   bytes << std::ifstream(path, std::ios::binary).rdbuf();

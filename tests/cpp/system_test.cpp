@@ -7,8 +7,6 @@
 namespace stepscope::test {
 namespace {
 
-constexpr std::int64_t kGiB = std::int64_t{1} << 30;
-
 /// A machine with 512 GiB, of which 112 are in use.
 class Cgroups : public InDirectory {
  protected:
