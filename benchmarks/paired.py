@@ -5,6 +5,7 @@ costs the CPU time of the worker's whole process since its last step, so backgro
 
 Where a process's tensors happen to lie moves its step time by up to a percent, and the same code
 gets the same layout each time. So every launch of a worker starts from a heap with random holes.
+A worker's place among the forks and turns can move its time too, so that is random as well.
 """
 
 from __future__ import annotations
@@ -49,12 +50,14 @@ def step_times(workers: Sequence[Worker], rounds: int, warm_up: int) -> list[lis
         context.Process(target=_work, args=(worker, theirs), daemon=True)
         for worker, (_, theirs) in zip(workers, pipes, strict=True)
     ]
-    for process, (ours, theirs) in zip(processes, pipes, strict=True):
-        process.start()
+    places = random.Random().sample(range(len(workers)), len(workers))
+    for index in places:
+        ours, theirs = pipes[index]
+        processes[index].start()
         theirs.close()
         ours.recv()
     times: list[list[int]] = [[] for _ in workers]
-    orders = itertools.cycle(itertools.permutations(range(len(workers))))
+    orders = itertools.cycle(itertools.permutations(places))
     for order in itertools.islice(orders, warm_up + rounds):
         for index in order:
             pipes[index][0].send(True)

@@ -89,7 +89,6 @@ def compare_steps(ports: dict[str, int | None], directory: str, rounds: int, lau
     ]
     medians = []
     for _ in range(launches):
-        workers = [*workers[1:], workers[0]]  # A worker's place can move its time.
         step_times(workers, rounds, WARM_UP)
         medians.append([int(result.read_text()) for result in results])
     baseline, *others = zip(*medians, strict=True)

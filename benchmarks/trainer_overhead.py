@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
-import itertools
 import os
 import socket
 import sqlite3
@@ -13,7 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -66,9 +65,9 @@ def train(tool: str, size: int, take_turn: Callable[[], None]) -> None:
         trainer(Path(directory), callbacks, take_turn, 10**6, size).train()
 
 
-def launch(size: int, rounds: int, tools: Sequence[str]) -> dict[str, list[int]]:
+def launch(size: int, rounds: int, tools: list[str]) -> list[list[int]]:
     workers = [functools.partial(train, tool, size) for tool in tools]
-    return dict(zip(tools, step_times(workers, rounds, WARM_UP_STEPS), strict=True))
+    return step_times(workers, rounds, WARM_UP_STEPS)
 
 
 def take_core(cores: list[int], claims: Path) -> None:
@@ -80,15 +79,13 @@ def take_core(cores: list[int], claims: Path) -> None:
 
 
 def measure(size: int, tools: list[str], launches: int, rounds: int, cores: list[int]) -> None:
-    # A worker's place among the forks and turns can move its time, so the tools change places.
-    places = itertools.islice(itertools.cycle(itertools.permutations(tools)), launches)
     with (
         tempfile.TemporaryDirectory() as claims,
         ProcessPoolExecutor(len(cores), None, take_core, (cores, Path(claims))) as pool,
     ):
-        results = list(pool.map(functools.partial(launch, size, rounds), places))
-    totals = {tool: [sum(each[tool]) for each in results] for tool in tools}
-    median_ms = statistics.median(step for each in results for step in each[BASELINE]) / 1e6
+        results = list(pool.map(functools.partial(launch, size, rounds), [tools] * launches))
+    totals = {tool: [sum(each[i]) for each in results] for i, tool in enumerate(tools)}
+    median_ms = statistics.median(step for each in results for step in each[0]) / 1e6
     print(f"Added to a Trainer step of {median_ms:.1f} ms: {launches} launches of {rounds} rounds")
     shares = {tool: added_share(totals[BASELINE], totals[tool]) for tool in tools[1:]}
     for tool, (share, low, high) in shares.items():
