@@ -37,8 +37,8 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86
   target_compile_options(stepscope_private INTERFACE -mstringop-strategy=libcall)
 endif()
 
-file(GLOB core_sources CONFIGURE_DEPENDS
-  src/store/*.cpp src/system/*.cpp src/memory/*.cpp src/record/*.cpp src/analyze/*.cpp
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
+  src/base/*.cpp src/system/*.cpp src/store/*.cpp src/record/*.cpp src/steps/*.cpp src/analyze/*.cpp
   src/export/*.cpp)
 add_library(stepscope STATIC ${core_sources})
 add_library(stepscope::stepscope ALIAS stepscope)

@@ -24,7 +24,7 @@ void ClockAligner::align(store::ProcessLog& log) {
   std::vector<double> leads_ns;
   for (const store::Step& step : compared_steps(log)) {
     if (step.outcome == store::StepOutcome::unfinished) continue;
-    const std::int64_t end_ns = store::wrapping_add(log.process.wall_ns, step.end_ns);
+    const std::int64_t end_ns = wrapping_add(log.process.wall_ns, step.end_ns);
     if (!has_reference_) {
       step_end_wall_ns_[step.number] = end_ns;
     } else if (const auto same = step_end_wall_ns_.find(step.number);
@@ -36,8 +36,7 @@ void ClockAligner::align(store::ProcessLog& log) {
   if (leads_ns.empty() || log.process.host == host_) return;
   const double lead_ns = median(std::move(leads_ns));
   if (std::abs(lead_ns) < kLeastSkewNs || std::abs(lead_ns) > 4e18) return;
-  log.process.wall_ns =
-      store::wrapping_add(log.process.wall_ns, static_cast<std::int64_t>(-lead_ns));
+  log.process.wall_ns = wrapping_add(log.process.wall_ns, static_cast<std::int64_t>(-lead_ns));
 }
 
 }  // namespace stepscope::analyze

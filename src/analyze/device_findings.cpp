@@ -3,14 +3,10 @@
 #include <algorithm>
 
 #include "analyze/findings.hpp"
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::analyze {
 namespace {
-
-using present::format_bytes;
-using present::format_percent;
-using present::format_seconds;
 
 std::optional<int> named(const Summary& summary, int rank) {
   return summary.world_size > 1 ? std::optional(rank) : std::nullopt;

@@ -5,13 +5,12 @@
 #include <array>
 
 #include "analyze/findings.hpp"
-#include "export/units.hpp"
+#include "analyze/place.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::analyze {
 namespace {
 
-using present::format_bytes;
-using present::format_place;
 using store::SampleField;
 
 bool says_out_of_memory(const AttemptSummary& attempt) {
@@ -147,13 +146,12 @@ std::optional<Finding> hang(const Summary& summary) {
   if (!found) return std::nullopt;
   std::string message = who_stopped(*found, summary.world_size);
   if (const std::optional<Whereabouts>& others = found->others_at) {
-    message +=
-        fmt::format(", with {} waiting in {}", present::counted(found->ranks_waiting, "other rank"),
-                    format_place(others->step, others->phase));
+    message += fmt::format(", with {} waiting in {}", counted(found->ranks_waiting, "other rank"),
+                           format_place(others->step, others->phase));
   }
   message +=
       fmt::format(". Nothing {} for {}.", summary.status == Status::running ? "has moved" : "moved",
-                  present::format_seconds(found->still_s));
+                  format_seconds(found->still_s));
   Advice advice{"While it hangs, `py-spy dump --pid PID` on that process shows the line."};
   if (found->status == Status::finished) {
     advice = {"Give every rank the same number of batches, as by setting max_steps.",
@@ -176,16 +174,15 @@ std::optional<Finding> loss_not_finite(const Summary& summary) {
   if (!summary.bad_loss) return std::nullopt;
   const auto& [rank, history] = *summary.bad_loss;
   const bool lasts = history.bad_streak > 0;
-  std::string message =
-      fmt::format("'{}' was not finite at {} of its {}, first at step {}.", history.name,
-                  present::format_count(history.bad_points),
-                  present::counted(history.points, "point"), history.first_bad_step);
+  std::string message = fmt::format("'{}' was not finite at {} of its {}, first at step {}.",
+                                    history.name, format_count(history.bad_points),
+                                    counted(history.points, "point"), history.first_bad_step);
   double cost_s = 0;
   for (const JobStep& step : summary.timeline) {
     if (lasts && step.number >= history.streak_step) cost_s += step.seconds();
   }
   message += lasts ? fmt::format(" It did not recover, so the {} from step {} on taught nothing.",
-                                 present::format_seconds(cost_s), history.streak_step)
+                                 format_seconds(cost_s), history.streak_step)
                    : " It recovered.";
   return Finding{
       .kind = "loss_not_finite",

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::analyze {
 namespace {
@@ -71,8 +71,7 @@ Finding costing_time(const Summary& summary, std::string kind, const std::string
   const double whole_s = std::max(training_s(summary), cost_s);
   return {.kind = std::move(kind),
           .message = fmt::format("{} That cost {}, {} of the training time.", evidence,
-                                 present::format_seconds(cost_s),
-                                 present::format_percent(cost_s, whole_s)),
+                                 format_seconds(cost_s), format_percent(cost_s, whole_s)),
           .next_step = advice_for(summary, advice),
           .cost_s = cost_s,
           .weight = whole_s > 0 ? cost_s / whole_s : 0};

@@ -4,14 +4,10 @@
 #include <cmath>
 
 #include "analyze/findings.hpp"
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::analyze {
 namespace {
-
-using present::format_bytes;
-using present::format_count;
-using present::format_percent;
 
 constexpr double kMebibyte = 1 << 20;
 
@@ -132,7 +128,7 @@ std::optional<Finding> logits_dominate(const Summary& summary) {
   return costing_memory(
       summary, peak, "logits_dominate",
       fmt::format("The logits and their copies ({} over a vocabulary of {})",
-                  present::counted(std::ssize(blocks), "tensor"),
+                  counted(std::ssize(blocks), "tensor"),
                   format_count(summary.traits.or_zero(store::Trait::vocabulary_size))),
       bytes,
       {"Set use_liger_kernel=True, whose loss never holds all the logits. Or halve "

@@ -9,12 +9,11 @@
 #include "analyze/findings.hpp"
 #include "analyze/pace.hpp"
 #include "analyze/throughput.hpp"
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::analyze {
 namespace {
 
-using present::format_seconds;
 using store::id_of;
 
 constexpr double kStragglersShare = 0.15;
@@ -183,7 +182,7 @@ std::optional<Finding> communication_bound(const Summary& summary) {
           "In a step of {}, collectives hold up even the slowest rank for {}. The largest is "
           "{}, with {} a step.",
           format_seconds(waiting->step_s), format_seconds(waiting->moving_s), most.op,
-          present::format_bytes(whole_number(most.bytes / steps))),
+          format_bytes(whole_number(most.bytes / steps))),
       waiting->moving_s * steps, advice);
 }
 

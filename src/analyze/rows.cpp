@@ -10,7 +10,6 @@ namespace {
 
 using store::SampleField;
 using store::StepField;
-using store::wrapping_add;
 
 constexpr std::size_t kMaxHeldSteps = 4096;
 

@@ -42,7 +42,7 @@ Scan scan_of(const store::ScannedModules& modules, const store::ProcessLog& log)
     scan.peak_bytes = memory.peak_bytes;
     for (const auto& [module, bytes] : memory.at_peak) {
       ModuleUse& use = scan.modules[module < scan.modules.size() ? module : store::kNoModule];
-      std::ranges::transform(use.at_peak, bytes, use.at_peak.begin(), store::wrapping_add);
+      std::ranges::transform(use.at_peak, bytes, use.at_peak.begin(), wrapping_add);
     }
     for (const store::CurvePoint& point : memory.curve) {
       scan.curve.push_back({to_seconds(point.time_ns) - to_seconds(memory.curve.front().time_ns),
@@ -120,7 +120,7 @@ std::vector<ModuleUse> merge_repeats(const std::vector<ModuleUse>& modules) {
     ModuleUse& sum = merged[entry->second];
     sum.forward_s += use.forward_s;
     sum.backward_s += use.backward_s;
-    std::ranges::transform(sum.at_peak, use.at_peak, sum.at_peak.begin(), store::wrapping_add);
+    std::ranges::transform(sum.at_peak, use.at_peak, sum.at_peak.begin(), wrapping_add);
   }
   return merged;
 }

@@ -7,7 +7,7 @@
 
 #include "analyze/findings.hpp"
 #include "analyze/statistics.hpp"
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::analyze {
 namespace {
@@ -128,9 +128,9 @@ std::optional<Finding> slowdown(const Summary& summary) {
   return costing_time(
       summary, "slowdown",
       fmt::format("Step time {} from {} to {}, from step {} on, most of it in {}.",
-                  change.is_gradual ? "drifted" : "jumped", present::format_seconds(before_s),
-                  present::format_seconds(median(each(late, &JobStep::seconds))),
-                  slow.front()->number, store::kPhaseNames[phase]),
+                  change.is_gradual ? "drifted" : "jumped", format_seconds(before_s),
+                  format_seconds(median(each(late, &JobStep::seconds))), slow.front()->number,
+                  store::kPhaseNames[phase]),
       cost_s, advice_on(phase));
 }
 

@@ -10,7 +10,6 @@ namespace {
 
 using store::PhaseId;
 using store::StepField;
-using store::wrapping_add;
 
 std::optional<double> rate(std::optional<std::int64_t> count, double seconds) {
   if (!count || seconds <= 0) return std::nullopt;

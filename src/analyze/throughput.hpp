@@ -30,7 +30,7 @@ void merge_ranks(Throughput& total, std::int64_t ranks, std::int64_t ranks_per_b
 
 /// A total is unknown only while all of its parts are.
 inline void add_known(std::optional<std::int64_t>& total, std::optional<std::int64_t> part) {
-  if (part) total = store::wrapping_add(total.value_or(0), *part);
+  if (part) total = wrapping_add(total.value_or(0), *part);
 }
 
 /// Rounds, and stays in range whatever a damaged file made of the figure.

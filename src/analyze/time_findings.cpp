@@ -5,14 +5,11 @@
 
 #include "analyze/findings.hpp"
 #include "analyze/pace.hpp"
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::analyze {
 namespace {
 
-using present::format_count;
-using present::format_percent;
-using present::format_seconds;
 using store::id_of;
 
 /// Below this, a share is of too little time to matter.
@@ -146,14 +143,14 @@ std::optional<Finding> lost_work(const Summary& summary) {
     if (!done_later.insert(step->number).second) lost_s += step->seconds();
   }
   if (lost_s < 0.02 * training_s(summary)) return std::nullopt;
-  return costing_time(summary, "lost_work",
-                      fmt::format("{} had to be done again after {}.",
-                                  present::counted(summary.steps.redone, "step"),
-                                  present::counted(std::ssize(summary.attempts) - 1, "restart")),
-                      lost_s,
-                      {"Lower save_steps, so that a restart goes back less far.",
-                       "Save a checkpoint more often, and on SIGTERM if the job is pre-empted.", "",
-                       "Lower ModelCheckpoint's every_n_train_steps."});
+  return costing_time(
+      summary, "lost_work",
+      fmt::format("{} had to be done again after {}.", counted(summary.steps.redone, "step"),
+                  counted(std::ssize(summary.attempts) - 1, "restart")),
+      lost_s,
+      {"Lower save_steps, so that a restart goes back less far.",
+       "Save a checkpoint more often, and on SIGTERM if the job is pre-empted.", "",
+       "Lower ModelCheckpoint's every_n_train_steps."});
 }
 
 }  // namespace stepscope::analyze

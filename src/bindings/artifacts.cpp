@@ -2,7 +2,7 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings/bindings.hpp"
-#include "record/artifact_writer.hpp"
+#include "record/sources/artifacts/artifact_writer.hpp"
 
 namespace stepscope::bindings {
 

@@ -5,11 +5,11 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/secrets.hpp"
 #include "bindings/bindings.hpp"
 #include "export/artifacts_view.hpp"
 #include "export/rows_text.hpp"
 #include "export/tensorboard.hpp"
-#include "record/secrets.hpp"
 
 namespace stepscope::bindings {
 namespace {
@@ -30,7 +30,7 @@ nb::dict metrics_of(const Row& row) {
 }
 
 std::string take_artifacts(Feed& feed) {
-  return store::dump_json(present::artifacts_json(feed.take_artifacts()));
+  return dump_json(present::artifacts_json(feed.take_artifacts()));
 }
 
 nb::tuple opening(const std::filesystem::path& run, int rank) {
@@ -56,9 +56,9 @@ void bind_feed(nb::module_& module) {
       .def("total_bytes", &Feed::total_bytes)
       .def("bytes_read", &Feed::bytes_read);
   module.def("read_opening", opening);
-  module.def("redact_config", record::redact_config);
+  module.def("redact_config", redact_config);
   module.def("redact_message",
-             [](std::string_view text) { return to_bytes(record::redact_message(text)); });
+             [](std::string_view text) { return to_bytes(redact_message(text)); });
 
   module.def("json_lines", [](const Rows& rows) { return to_bytes(present::json_lines(rows)); });
   module.def("text_lines", [](const Rows& rows, std::string_view prefix) {

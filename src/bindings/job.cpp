@@ -5,22 +5,20 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings/bindings.hpp"
-#include "record/collective_book.hpp"
-#include "record/gloo_tap.hpp"
-#include "record/job_watch.hpp"
+#include "record/sources/collectives/collective_totals.hpp"
+#include "record/sources/collectives/gloo_tap.hpp"
 
 namespace stepscope::bindings {
 namespace {
 
-using record::CollectiveBook;
-using record::JobWatch;
+using record::CollectiveTotals;
 using record::Recorder;
 
 /// A book, with the tap that feeds it.
-class Collectives : public CollectiveBook {
+class Collectives : public CollectiveTotals {
  public:
   explicit Collectives(Recorder& recorder)
-      : CollectiveBook(recorder, record::this_threads_compute_clock()) {}
+      : CollectiveTotals(recorder, record::this_threads_compute_clock()) {}
 
   void time_gloo() { tap_ = record::GlooTap::attach(*this); }
   void close() {
@@ -74,9 +72,6 @@ void bind_job(nb::module_& module, RecorderClass& recorder) {
       .def("flush", &Collectives::flush)
       .def("close", &Collectives::close);
   collectives.attr("BACKWARD") = store::id_of(Phase::backward);
-  nb::class_<JobWatch>(module, "JobWatch")
-      .def(nb::init<Recorder&>(), nb::keep_alive<1, 2>())
-      .def("finish", &JobWatch::finish, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace stepscope::bindings

@@ -3,7 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.hpp"
-#include "record/module_scan.hpp"
+#include "record/sources/memory/module_scan.hpp"
 
 namespace stepscope::bindings {
 namespace {

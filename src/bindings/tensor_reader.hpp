@@ -8,7 +8,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/dense_tensor.hpp"
-#include "record/batch_counts.hpp"
+#include "record/sources/tokens/batch_counts.hpp"
 
 namespace stepscope::bindings {
 

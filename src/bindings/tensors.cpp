@@ -1,7 +1,7 @@
 // Counting for the batches that Python has to make sense of.
 #include "bindings/bindings.hpp"
 #include "bindings/tensor_reader.hpp"
-#include "record/batch_counts.hpp"
+#include "record/sources/tokens/batch_counts.hpp"
 
 namespace stepscope::bindings {
 namespace {

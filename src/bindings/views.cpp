@@ -8,7 +8,7 @@
 #include "bindings/bindings.hpp"
 #include "export/scanner.hpp"
 #include "export/timing.hpp"
-#include "record/job_watch.hpp"
+#include "steps/job_watch.hpp"
 
 namespace stepscope::bindings {
 namespace {
@@ -79,6 +79,9 @@ std::optional<std::pair<std::int64_t, std::string>> scan(Recorder& recorder, std
 }  // namespace
 
 void bind_views(nb::module_& module) {
+  nb::class_<record::JobWatch>(module, "JobWatch")
+      .def(nb::init<Recorder&>(), nb::keep_alive<1, 2>())
+      .def("finish", &record::JobWatch::finish, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<LiveFigures>(module, "LiveFigures")
       .def(nb::init<Recorder&, record::JobWatch*>(), nb::arg(), nb::arg().none(),
            nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>())

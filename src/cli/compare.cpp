@@ -1,11 +1,11 @@
 #include <unistd.h>
 
 #include "analyze/comparison.hpp"
+#include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "export/comparison_output.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 #include "store/layout.hpp"
 
 namespace stepscope::cli {
@@ -16,7 +16,7 @@ constexpr int kGateFailed = 1;
 std::optional<double> limit(const Arguments& arguments, std::string_view name) {
   if (!arguments.has(name)) return std::nullopt;
   const std::string& text = arguments.options.at(name);
-  if (const std::optional<double> share = present::parse_percentage(text)) return share;
+  if (const std::optional<double> share = parse_percentage(text)) return share;
   throw Error(std::string(name) + " cannot be '" + text + "'; give a percentage, such as 5%");
 }
 

@@ -5,10 +5,10 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/secrets.hpp"
 #include "cli/terminal.hpp"
 #include "export/timing.hpp"
 #include "record/recorder.hpp"
-#include "record/secrets.hpp"
 #include "sitecustomize.hpp"
 #include "store/launch_log.hpp"
 #include "store/layout.hpp"
@@ -44,7 +44,7 @@ Launch::Launch(const fs::path& directory, std::vector<std::string> command)
     : directory_(fs::absolute(directory).lexically_normal()), started_ns_(record::monotonic_ns()) {
   note_.wall_ns = record::wall_ns();
   note_.id = store::new_run_id(note_.wall_ns);
-  note_.command = record::redact_arguments(std::move(command));
+  note_.command = redact_arguments(std::move(command));
   channel_ = directory_ / (std::string(system::kChannelPrefix) + note_.id);
   if (channel_.string().find(':') != std::string::npos) {
     throw Error("'" + directory_.string() +

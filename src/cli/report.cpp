@@ -4,11 +4,11 @@
 
 #include <cerrno>
 
+#include "base/file.hpp"
+#include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
-#include "export/units.hpp"
 #include "stepscope/types.hpp"
-#include "store/file.hpp"
 #include "store/layout.hpp"
 
 namespace stepscope::cli {
@@ -29,13 +29,13 @@ int report(Words words) {
   const std::string page = present::report_html(run);
   std::error_code ignored;  // Opening the file gives the better reason.
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);
-  const store::File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  const File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   std::string_view rest = page;
   if (!file || !file.write(rest)) {
-    const std::string cause = store::describe_errno(errno);
+    const std::string cause = describe_errno(errno);
     throw Error("cannot write '" + path + "': " + cause + "; name another file with -o");
   }
-  print(present::printable(path) + "\n");
+  print(printable(path) + "\n");
   return 0;
 }
 

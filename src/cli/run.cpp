@@ -98,8 +98,8 @@ int run(Words words) {
   try {
     if (ending.spawn_error != 0) {
       launch.abandon();
-      throw Error("cannot run '" + arguments->operands[0] + "': " +
-                  store::describe_errno(ending.spawn_error) + "; check the command after --");
+      throw Error("cannot run '" + arguments->operands[0] +
+                  "': " + describe_errno(ending.spawn_error) + "; check the command after --");
     }
     for (const std::filesystem::path& run : launch.finish(ending)) report(run, quiet);
   } catch (const std::exception& error) {

@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cstdio>
 
-#include "export/units.hpp"
+#include "base/units.hpp"
 #include "stepscope/types.hpp"
 
 namespace stepscope::cli {
@@ -16,7 +16,7 @@ Output::Output(const std::optional<std::string>& path)
       file_(path && path != "-" ? ::open(path->c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666)
                                 : ::dup(STDOUT_FILENO)) {
   if (!file_) {
-    const std::string cause = store::describe_errno(errno);
+    const std::string cause = describe_errno(errno);
     throw Error("cannot write " + name_ + ": " + cause +
                 "; name a file in a directory that exists");
   }
@@ -24,7 +24,7 @@ Output::Output(const std::optional<std::string>& path)
 
 void Output::write(std::string_view text) const {
   if (!file_.write(text)) {
-    const std::string cause = store::describe_errno(errno);
+    const std::string cause = describe_errno(errno);
     throw Error("cannot write " + name_ + ": " + cause);
   }
 }
@@ -32,7 +32,7 @@ void Output::write(std::string_view text) const {
 void print(std::string_view text) { Output(std::nullopt).write(text); }
 
 void print_error(std::string_view message) {
-  std::fputs(("stepscope: " + present::printable(message) + "\n").c_str(), stderr);
+  std::fputs(("stepscope: " + printable(message) + "\n").c_str(), stderr);
 }
 
 }  // namespace stepscope::cli

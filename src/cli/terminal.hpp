@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "store/file.hpp"
+#include "base/file.hpp"
 
 namespace stepscope::cli {
 
@@ -18,7 +18,7 @@ class Output {
 
  private:
   std::string name_;
-  store::File file_;
+  File file_;
 };
 
 /// Writes to stdout.

@@ -6,9 +6,10 @@
 #include <algorithm>
 
 #include "analyze/findings.hpp"
+#include "analyze/place.hpp"
 #include "analyze/scans.hpp"
+#include "base/units.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {

@@ -1,13 +1,10 @@
 #include "export/artifacts_view.hpp"
 
+#include "base/units.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {
-
-using store::Json;
-using store::text_or_null;
 
 /// Of a longer list, half of this many are shown from each end.
 constexpr std::size_t kMaxListed = 12;

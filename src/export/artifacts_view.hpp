@@ -4,15 +4,15 @@
 #include <string>
 
 #include "analyze/artifacts.hpp"
-#include "store/json.hpp"
+#include "base/json.hpp"
 
 namespace stepscope::present {
 
 /// One manifest, as the summary and the trackers have it.
-store::Json artifact_json(const analyze::Artifact& artifact);
+Json artifact_json(const analyze::Artifact& artifact);
 
 /// The summary's `artifacts`.
-store::Json artifacts_json(std::span<const analyze::Artifact> artifacts);
+Json artifacts_json(std::span<const analyze::Artifact> artifacts);
 
 /// The section of `stepscope show`. Empty if there are none.
 std::string artifacts_section(std::span<const analyze::Artifact> artifacts, bool color);

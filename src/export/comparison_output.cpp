@@ -4,17 +4,15 @@
 
 #include <cmath>
 
+#include "base/json.hpp"
+#include "base/units.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
-#include "store/json.hpp"
 
 namespace stepscope::present {
 namespace {
 
 using analyze::Comparison;
 using analyze::Difference;
-using store::Json;
-using store::or_null;
 using Format = std::string (*)(double);
 
 constexpr std::size_t kMaxSettingsListed = 30;
@@ -167,7 +165,7 @@ std::string comparison_json(const Comparison& comparison) {
                              {"change", gate.change},
                              {"passed", gate.passed}});
   }
-  return store::dump_json(json, 2);
+  return dump_json(json, 2);
 }
 
 }  // namespace stepscope::present

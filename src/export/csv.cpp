@@ -21,16 +21,16 @@ std::string text_cell(std::string text) {
 
 }  // namespace
 
-std::string csv_line(const std::vector<store::Json>& cells) {
+std::string csv_line(const std::vector<Json>& cells) {
   std::string line;
-  for (const store::Json& cell : cells) {
+  for (const Json& cell : cells) {
     if (&cell != &cells.front()) line += ',';
     if (cell.is_string()) {
       line += text_cell(cell.get<std::string>());
     } else if (cell.is_number_float()) {
       line += fmt::format("{}", cell.get<double>());  // With nan and inf, which JSON lacks.
     } else if (cell.is_primitive() && !cell.is_null()) {
-      line += store::dump_json(cell);
+      line += dump_json(cell);
     }
   }
   return line + '\n';

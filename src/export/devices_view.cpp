@@ -4,9 +4,9 @@
 
 #include <span>
 
+#include "base/units.hpp"
 #include "export/devices_text.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {
@@ -14,8 +14,6 @@ namespace {
 using analyze::DeviceTime;
 using analyze::DeviceUse;
 using analyze::Summary;
-using store::Json;
-using store::or_null;
 
 constexpr std::size_t kMaxDevicesListed = 16;
 
@@ -45,8 +43,8 @@ Json holders_json(const analyze::MemoryHolders& holders) {
 }
 
 Json device_json(const DeviceUse& use) {
-  return {{"name", store::text_or_null(use.identity.name)},
-          {"uuid", store::text_or_null(use.identity.uuid)},
+  return {{"name", text_or_null(use.identity.name)},
+          {"uuid", text_or_null(use.identity.uuid)},
           {"index", or_null(use.index)},
           {"utilization", or_null(use.utilization.value())},
           {"power_w", or_null(use.power_w.value())},

@@ -3,12 +3,12 @@
 #include <string>
 
 #include "analyze/summary.hpp"
-#include "store/json.hpp"
+#include "base/json.hpp"
 
 namespace stepscope::present {
 
 /// Fills in its keys of the whole summary's JSON.
-void add_devices(store::Json& json, const analyze::Summary& summary);
+void add_devices(Json& json, const analyze::Summary& summary);
 
 /// For `show`. Empty if there is nothing to say.
 std::string devices_section(const analyze::Summary& summary, bool color);

@@ -3,13 +3,11 @@
 #include <cmath>
 
 #include "analyze/summary.hpp"
+#include "base/limits.hpp"
 #include "export/csv.hpp"
-#include "store/limits.hpp"
 
 namespace stepscope::present {
 namespace {
-
-using store::Json;
 
 constexpr std::string_view kHeader =
     "model_arch,model_hidden_size,model_intermediate_size,model_num_attn_heads,"
@@ -26,7 +24,7 @@ Json first_of(const Json& json, std::initializer_list<const char*> pointers) {
 }
 
 Json parsed(const std::string& text) {
-  return store::parse_json(text, store::kMaxConfigDepth).value_or(Json::object());
+  return parse_json(text, kMaxConfigDepth).value_or(Json::object());
 }
 
 Json method_of(const Json& config) {

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/units.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {
@@ -19,11 +19,11 @@ std::string format_flops(double flops) {
 
 }  // namespace
 
-void add_flops(store::Json& json, const analyze::Summary& summary) {
+void add_flops(Json& json, const analyze::Summary& summary) {
   const analyze::Flops& flops = summary.flops;
-  json["flops"] = {{"total", store::or_null(flops.total)},
-                   {"per_second", store::or_null(flops.per_second)},
-                   {"mfu", store::or_null(flops.mfu)}};
+  json["flops"] = {{"total", or_null(flops.total)},
+                   {"per_second", or_null(flops.per_second)},
+                   {"mfu", or_null(flops.mfu)}};
 }
 
 std::string flops_section(const analyze::Summary& summary, bool color) {

@@ -3,12 +3,12 @@
 #include <string>
 
 #include "analyze/summary.hpp"
-#include "store/json.hpp"
+#include "base/json.hpp"
 
 namespace stepscope::present {
 
 /// Fills in its keys of the whole summary's JSON.
-void add_flops(store::Json& json, const analyze::Summary& summary);
+void add_flops(Json& json, const analyze::Summary& summary);
 
 /// For `show`. Empty if there is nothing to say.
 std::string flops_section(const analyze::Summary& summary, bool color);

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::present::html {
 

@@ -7,15 +7,13 @@
 #include "analyze/clock_skew.hpp"
 #include "analyze/step_memory.hpp"
 #include "analyze/throughput.hpp"
-#include "store/json.hpp"
+#include "base/json.hpp"
 #include "store/process_log.hpp"
 
 namespace stepscope::present {
 namespace {
 
-using store::Json;
 using store::StepField;
-using store::wrapping_add;
 
 constexpr std::size_t kWriteBytes = std::size_t{64} << 10;
 
@@ -79,7 +77,7 @@ class TraceWriter {
     fields["name"] = name;
     fields["ph"] = type;
     fields["pid"] = rank_ + 1;  // Viewers take process 0 for the kernel's idle task.
-    unwritten_.append(std::exchange(separator_, ",\n")).append(store::dump_json(fields));
+    unwritten_.append(std::exchange(separator_, ",\n")).append(dump_json(fields));
     if (unwritten_.size() >= kWriteBytes) out_(std::exchange(unwritten_, {}));
   }
 

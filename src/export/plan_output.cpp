@@ -4,9 +4,9 @@
 
 #include <vector>
 
+#include "base/json.hpp"
+#include "base/units.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
-#include "store/json.hpp"
 #include "store/records.hpp"
 
 namespace stepscope::present {
@@ -69,7 +69,6 @@ std::string plan_text(const Plan& plan, bool color) {
 }
 
 std::string plan_json(const Plan& plan) {
-  using store::Json;
   Json at_peak = Json::object();
   for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
     at_peak[store::kCategoryNames[i]] = plan.forecast.at_peak[i];
@@ -86,7 +85,7 @@ std::string plan_json(const Plan& plan) {
       {"limit_bytes", plan.limit_bytes ? Json(*plan.limit_bytes) : Json()},
       {"max_batch_size", plan.max_batch_size ? Json(*plan.max_batch_size) : Json()},
       {"not_modelled", not_modelled(plan)}};
-  return store::dump_json(json, 2) + "\n";
+  return dump_json(json, 2) + "\n";
 }
 
 }  // namespace stepscope::present

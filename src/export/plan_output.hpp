@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "memory/forecast.hpp"
+#include "record/sources/memory/forecast.hpp"
 
 namespace stepscope::present {
 

@@ -11,7 +11,7 @@
 
 #include "analyze/summary.hpp"
 #include "analyze/throughput.hpp"
-#include "store/json.hpp"
+#include "base/json.hpp"
 
 namespace stepscope::present {
 namespace {
@@ -29,7 +29,7 @@ constexpr int kRestPerWork = 20;
 std::string label(std::string_view name, std::string_view value) {
   std::string text = fmt::format(",{}=\"", name);
   // By way of JSON, which mends what is not UTF-8.
-  for (const char c : store::Json::parse(store::dump_json(value)).get<std::string>()) {
+  for (const char c : Json::parse(dump_json(value)).get<std::string>()) {
     if (c == '\\' || c == '"' || c == '\n') text += '\\';
     text += c == '\n' ? 'n' : c;
   }
@@ -170,7 +170,7 @@ void replace_file(const fs::path& path, const std::string& text) {
   file << text;
   file.close();
   if (!file || ::rename(unfinished.c_str(), path.c_str()) != 0) {
-    const std::string cause = store::describe_errno(errno);
+    const std::string cause = describe_errno(errno);
     fs::remove(unfinished, error);
     throw Error("cannot write " + path.string() + ": " + cause);
   }

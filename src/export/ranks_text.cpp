@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "analyze/throughput.hpp"
+#include "base/units.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "analyze/summary.hpp"
+#include "base/units.hpp"
 #include "export/summary_json.hpp"
 #include "export/summary_text.hpp"
-#include "export/units.hpp"
 #include "store/blocks.hpp"
 #include "store/layout.hpp"
 #include "store/series.hpp"
@@ -51,7 +51,7 @@ Series RecordedRun::series(std::string_view name, int rank) const {
     known += (i > 0 ? ", " : "") + names[i];
   }
   if (names.size() > kNamesListed) known += ", ...";
-  throw Error(present::printable("this run has no series '" + std::string(name) + "'; " + known));
+  throw Error(printable("this run has no series '" + std::string(name) + "'; " + known));
 }
 
 }  // namespace stepscope

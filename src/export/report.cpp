@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include "analyze/findings.hpp"
+#include "base/units.hpp"
 #include "export/answers_text.hpp"
 #include "export/ranks_text.hpp"
 #include "export/report_sections.hpp"
 #include "export/report_style.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {

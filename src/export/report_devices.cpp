@@ -1,9 +1,9 @@
 #include <fmt/format.h>
 
 #include "analyze/throughput.hpp"
+#include "base/units.hpp"
 #include "export/devices_text.hpp"
 #include "export/report_sections.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 
+#include "analyze/place.hpp"
 #include "analyze/scans.hpp"
+#include "base/units.hpp"
 #include "export/answers_text.hpp"
 #include "export/ranks_text.hpp"
 #include "export/report_sections.hpp"
 #include "export/treemap.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {

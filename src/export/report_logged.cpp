@@ -6,8 +6,8 @@
 
 #include "analyze/settings.hpp"
 #include "analyze/throughput.hpp"
+#include "base/units.hpp"
 #include "export/report_sections.hpp"
-#include "export/units.hpp"
 #include "store/process_log.hpp"
 #include "store/series.hpp"
 

@@ -4,13 +4,13 @@
 
 #include <cmath>
 
-#include "export/units.hpp"
-#include "store/json.hpp"
+#include "base/json.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::present {
 namespace {
 
-store::Json value_json(double value) {
+Json value_json(double value) {
   if (std::isfinite(value)) return value;
   if (std::isnan(value)) return "NaN";
   return value > 0 ? "Infinity" : "-Infinity";
@@ -21,13 +21,13 @@ store::Json value_json(double value) {
 std::string json_lines(std::span<const analyze::Row> rows) {
   std::string lines;
   for (const analyze::Row& row : rows) {
-    store::Json metrics = store::Json::object();
+    Json metrics = Json::object();
     for (const analyze::Point& point : row.points) metrics[point.name] = value_json(point.value);
-    lines += store::dump_json({{"type", "metrics"},
-                               {"attempt", row.attempt},
-                               {"step", row.step},
-                               {"time_s", row.time_s()},
-                               {"metrics", std::move(metrics)}});
+    lines += dump_json({{"type", "metrics"},
+                        {"attempt", row.attempt},
+                        {"step", row.step},
+                        {"time_s", row.time_s()},
+                        {"metrics", std::move(metrics)}});
     lines += '\n';
   }
   return lines;

@@ -6,16 +6,12 @@
 
 #include "analyze/step_memory.hpp"
 #include "analyze/throughput.hpp"
-#include "store/json.hpp"
-#include "store/limits.hpp"
+#include "base/json.hpp"
+#include "base/limits.hpp"
 #include "store/process_log.hpp"
 
 namespace stepscope::present {
 namespace {
-
-using store::Json;
-using store::wrapping_add;
-using store::wrapping_subtract;
 
 /// The Scanner's own form: units of 1,024 under decimal names, with one decimal.
 std::string scanner_size(std::int64_t bytes) {
@@ -131,7 +127,7 @@ std::optional<double> first_checkpoint_s(const store::ProcessLog& log) {
 Json metadata(const store::ProcessLog& log) {
   Json data = Json::object();
   if (const std::optional<double> seconds = first_checkpoint_s(log)) data["checkpoint"] = *seconds;
-  const std::optional<Json> config = store::parse_json(log.config_json, store::kMaxConfigDepth);
+  const std::optional<Json> config = parse_json(log.config_json, kMaxConfigDepth);
   if (log.model && config && config->contains("peft_config")) {
     data["peft_trainable_params"] = {log.model->trainable_parameters, log.model->parameters};
   }
@@ -153,7 +149,7 @@ std::optional<Scan> scan_nearest(const store::RunFiles& run, std::optional<std::
                        {"tps_data", tps_data(*step)},
                        {"net_data", net_data(log, *step)},
                        {"metadata", metadata(log)}};
-    return Scan{step->number, store::dump_json(json)};
+    return Scan{step->number, dump_json(json)};
   }
   return std::nullopt;
 }

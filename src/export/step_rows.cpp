@@ -7,16 +7,14 @@
 #include "analyze/step_extras.hpp"
 #include "analyze/step_memory.hpp"
 #include "analyze/throughput.hpp"
+#include "base/units.hpp"
 #include "export/csv.hpp"
-#include "export/units.hpp"
 #include "store/process_log.hpp"
 #include "store/series.hpp"
 
 namespace stepscope::present {
 namespace {
 
-using store::Json;
-using store::or_null;
 using store::StepField;
 using Cells = std::vector<std::pair<std::string, Json>>;
 
@@ -31,7 +29,7 @@ Cells own_cells(const store::ProcessLog& log, const store::Step& step,
                  {"rank", process.rank},
                  {"step", step.number},
                  {"skipped", step.outcome == store::StepOutcome::skipped},
-                 {"started", format_utc(store::wrapping_add(process.wall_ns, step.begin_ns))},
+                 {"started", format_utc(wrapping_add(process.wall_ns, step.begin_ns))},
                  {"step_s", analyze::to_seconds(duration_ns(figures))}};
   for (store::PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
     cells.emplace_back(std::string(store::kPhaseNames[phase]) + "_s",
@@ -119,7 +117,7 @@ void write_steps_jsonl(const store::RunFiles& run, const TextSink& write) {
     Json::object_t row(own.begin(), own.end());
     for (const auto& [name, value] : logged)
       row.emplace_back(column_of(name, own), number_cell(value));
-    return store::dump_json(row) + '\n';
+    return dump_json(row) + '\n';
   });
 }
 

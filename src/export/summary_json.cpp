@@ -1,20 +1,15 @@
 #include "export/summary_json.hpp"
 
 #include "analyze/throughput.hpp"
+#include "base/json.hpp"
+#include "base/limits.hpp"
+#include "base/units.hpp"
 #include "export/artifacts_view.hpp"
 #include "export/devices_view.hpp"
 #include "export/flops_view.hpp"
-#include "export/units.hpp"
-#include "store/json.hpp"
-#include "store/limits.hpp"
 
 namespace stepscope::present {
 namespace {
-
-using store::Json;
-using store::list_of;
-using store::or_null;
-using store::text_or_null;
 
 constexpr int kSchema = 1;
 
@@ -183,14 +178,12 @@ std::string summary_json(const analyze::Summary& summary) {
   json["artifacts"] = artifacts_json(summary.artifacts);
   json["command"] = summary.command;
   json["launch_command"] = summary.launch_s ? Json(summary.launch_command) : Json();
-  json["environment"] =
-      store::parse_json(summary.environment_json, store::kMaxConfigDepth).value_or(Json());
-  json["config"] =
-      store::parse_json(summary.config_json, store::kMaxConfigDepth).value_or(Json::object());
+  json["environment"] = parse_json(summary.environment_json, kMaxConfigDepth).value_or(Json());
+  json["config"] = parse_json(summary.config_json, kMaxConfigDepth).value_or(Json::object());
   json["gaps"] = list_of(summary.gaps, gap_json);
   add_devices(json, summary);
   add_flops(json, summary);
-  return store::dump_json(json, 2);
+  return dump_json(json, 2);
 }
 
 }  // namespace stepscope::present

@@ -5,13 +5,14 @@
 
 #include <algorithm>
 
+#include "analyze/place.hpp"
+#include "base/units.hpp"
 #include "export/answers_text.hpp"
 #include "export/artifacts_view.hpp"
 #include "export/devices_view.hpp"
 #include "export/flops_view.hpp"
 #include "export/ranks_text.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {
@@ -85,7 +86,7 @@ std::string tokens_section(const Summary& summary, bool color) {
   Table table("lrl");
   table.add({{counts.slots || counts.real ? "Tokens" : "Samples", Style::bold}});
   if (counts.slots) {
-    const std::int64_t padded = store::wrapping_subtract(*counts.slots, counts.real.value_or(0));
+    const std::int64_t padded = wrapping_subtract(*counts.slots, counts.real.value_or(0));
     const std::string padding = counts.real ? byte_share(padded, *counts.slots) + " padding" : "";
     table.add({{"  slots"}, {format_count(*counts.slots)}, {padding}});
   }

@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "export/units.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::present {
 

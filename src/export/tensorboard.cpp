@@ -8,10 +8,10 @@
 
 #include "analyze/feed.hpp"
 #include "analyze/summary.hpp"
+#include "base/crc32c.hpp"
+#include "base/json.hpp"
+#include "base/limits.hpp"
 #include "export/summary_json.hpp"
-#include "store/crc32c.hpp"
-#include "store/json.hpp"
-#include "store/limits.hpp"
 
 namespace stepscope::present {
 namespace {
@@ -27,18 +27,18 @@ class Message {
  public:
   Message& integer(unsigned field, std::int64_t value) {
     key(field, 0);
-    store::append_varint(bytes_, static_cast<std::uint64_t>(value));
+    append_varint(bytes_, static_cast<std::uint64_t>(value));
     return *this;
   }
   template <class Real>
   Message& real(unsigned field, Real value) {
     key(field, sizeof value == 8 ? 1 : 5);
-    store::append_word(bytes_, value);
+    append_word(bytes_, value);
     return *this;
   }
   Message& text(unsigned field, std::string_view value) {
     key(field, 2);
-    store::append_text(bytes_, value);
+    append_text(bytes_, value);
     return *this;
   }
   Message& message(unsigned field, const Message& value) { return text(field, value.bytes_); }
@@ -46,21 +46,19 @@ class Message {
   [[nodiscard]] const std::string& bytes() const { return bytes_; }
 
  private:
-  void key(unsigned field, unsigned wire_type) {
-    store::append_varint(bytes_, field << 3 | wire_type);
-  }
+  void key(unsigned field, unsigned wire_type) { append_varint(bytes_, field << 3 | wire_type); }
 
   std::string bytes_;
 };
 
 void append_checked(std::string& out, std::string_view bytes) {
   out += bytes;
-  store::append_word(out, std::rotr(store::crc32c(bytes), 15) + 0xA282EAD8U);
+  append_word(out, std::rotr(crc32c(bytes), 15) + 0xA282EAD8U);
 }
 
 void append_record(std::string& out, const Message& event) {
   std::string length;
-  store::append_word(length, static_cast<std::uint64_t>(event.bytes().size()));
+  append_word(length, static_cast<std::uint64_t>(event.bytes().size()));
   append_checked(out, length);
   append_checked(out, event.bytes());
 }
@@ -82,9 +80,9 @@ void append_text(std::string& out, double time_s, std::int64_t step, std::string
 
 /// JSON as a block of code in Markdown.
 std::string code_block(std::string_view json) {
-  const auto parsed = store::parse_json(json, store::kMaxConfigDepth + 1);
+  const auto parsed = parse_json(json, kMaxConfigDepth + 1);
   std::string block = "    ";
-  for (const char c : store::dump_json(parsed.value_or(store::Json::object()), 2)) {
+  for (const char c : dump_json(parsed.value_or(Json::object()), 2)) {
     block += c;
     if (c == '\n') block += "    ";
   }
@@ -94,7 +92,7 @@ std::string code_block(std::string_view json) {
 /// A protocol buffer with a string that is not UTF-8 cannot be read at all.
 std::string valid_utf8(const std::string& name) {
   const bool ascii = std::ranges::all_of(name, [](char c) { return (c & 0x80) == 0; });
-  return ascii ? name : store::Json::parse(store::dump_json(name)).get<std::string>();
+  return ascii ? name : Json::parse(dump_json(name)).get<std::string>();
 }
 
 /// Events hold 32 bits. A larger finite value stays finite.
@@ -125,7 +123,7 @@ void export_rank(const store::RunFiles& run, int rank, const analyze::Summary& s
   file << tensorboard_closing(last.time_s(), summary.attempts.back().last_step.value_or(last.step),
                               store::name_of(summary.status), json);
   file.close();
-  if (!file) throw Error("cannot write " + path.string() + ": " + store::describe_errno(errno));
+  if (!file) throw Error("cannot write " + path.string() + ": " + describe_errno(errno));
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 #include <map>
 
 #include "analyze/throughput.hpp"
-#include "export/units.hpp"
+#include "base/units.hpp"
 #include "store/launch_log.hpp"
 #include "store/process_log.hpp"
 #include "store/series.hpp"
@@ -50,12 +50,12 @@ std::string total_runtime(Interval whole) {
 }
 
 Interval interval_of(const store::LaunchNote& launch) {
-  return {launch.wall_ns, store::wrapping_add(launch.wall_ns, launch.duration_ns)};
+  return {launch.wall_ns, wrapping_add(launch.wall_ns, launch.duration_ns)};
 }
 
 Interval interval_of(const store::ProcessLog& log) {
   return {log.process.wall_ns,
-          store::wrapping_add(log.process.wall_ns, log.end ? log.end->time_ns : log.last_seen_ns)};
+          wrapping_add(log.process.wall_ns, log.end ? log.end->time_ns : log.last_seen_ns)};
 }
 
 std::string training_timing(const store::LogFile& file, const store::ProcessLog& log) {
@@ -64,7 +64,7 @@ std::string training_timing(const store::LogFile& file, const store::ProcessLog&
     if (name == "train_runtime") train_runtime = point.value;
   });
   Interval training = interval_of(log);
-  training.start_wall_ns = store::wrapping_add(training.start_wall_ns, log.process.opened_ns);
+  training.start_wall_ns = wrapping_add(training.start_wall_ns, log.process.opened_ns);
   return line("training_timing",
               fmt::format(R"({}, "timestamp": "{}", {}, "train_runtime": {})", training.ends(),
                           format_local_time(training.end_wall_ns), training.duration(),
@@ -86,12 +86,11 @@ std::string loss_lines(const store::LogFile& file, const store::ProcessLog& log)
   std::string text;
   for (const auto& [record, point] : losses) {
     const auto epoch = epochs.find(point.step);
-    text +=
-        line(record,
-             fmt::format(R"("epoch": {}, "step": {}, "timestamp": "{}", "value": {})",
-                         epoch != epochs.end() ? number(epoch->second) : "null", point.step,
-                         format_local_time(store::wrapping_add(log.process.wall_ns, point.time_ns)),
-                         number(point.value)));
+    text += line(record,
+                 fmt::format(R"("epoch": {}, "step": {}, "timestamp": "{}", "value": {})",
+                             epoch != epochs.end() ? number(epoch->second) : "null", point.step,
+                             format_local_time(wrapping_add(log.process.wall_ns, point.time_ns)),
+                             number(point.value)));
   }
   return text;
 }
@@ -100,14 +99,14 @@ std::string loss_lines(const store::LogFile& file, const store::ProcessLog& log)
 void append_lines(const std::filesystem::path& path, std::string lines) {
   std::error_code ignored;
   std::filesystem::create_directories(path.parent_path(), ignored);
-  const store::File file(::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  const File file(::open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (struct stat status{}; file && ::fstat(file.fd(), &status) == 0 && status.st_size > 0) {
     std::string last;
     file.read(static_cast<std::uint64_t>(status.st_size) - 1, 1, last);
     if (last != "\n") lines.insert(0, "\n");
   }
   if (std::string_view rest = lines; !file || !file.write(rest)) {
-    const std::string cause = store::describe_errno(errno);
+    const std::string cause = describe_errno(errno);
     throw Error("cannot append to '" + path.string() + "': " + cause +
                 "; 'stepscope export --to timing' gives the same records");
   }

@@ -8,10 +8,10 @@
 
 #include "analyze/findings.hpp"
 #include "analyze/progress.hpp"
+#include "base/units.hpp"
 #include "export/answers_text.hpp"
 #include "export/ranks_text.hpp"
 #include "export/table.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/units.hpp"
 #include "export/html.hpp"
-#include "export/units.hpp"
 
 namespace stepscope::present {
 namespace {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/secrets.hpp"
 #include "record/journal.hpp"
-#include "record/secrets.hpp"
 #include "store/layout.hpp"
 #include "store/process_log.hpp"
 #include "system/filesystem.hpp"
@@ -66,7 +66,7 @@ std::optional<fs::path> run_to_join(const fs::path& directory, const AttemptOpti
 
 struct CreatedLog {
   store::LogFile name;
-  store::File file;
+  File file;
   int error = 0;
 };
 
@@ -74,7 +74,7 @@ CreatedLog create_log(const fs::path& run, int attempt, int rank) {
   CreatedLog log{{attempt, rank, store::log_path(run, attempt, rank)}, {}};
   std::error_code error;
   fs::create_directories(run, error);
-  log.file = store::File::create(log.name.path, O_WRONLY | O_APPEND, 0666);
+  log.file = File::create(log.name.path, O_WRONLY | O_APPEND, 0666);
   if (!log.file)
     log.error = error && errno == ENOENT && error.value() != EEXIST ? error.value() : errno;
   return log;
@@ -171,7 +171,7 @@ Attempt begin_attempt(const fs::path& directory, const AttemptOptions& options) 
   const AttemptClock clock{process.monotonic_ns};
   auto writer =
       std::make_shared<Writer>(std::move(log.file), log.name.path, std::move(ring), clock);
-  if (log.error != 0) writer->warn_once(store::describe_errno(log.error));
+  if (log.error != 0) writer->warn_once(describe_errno(log.error));
   writer->open(records);
   system::announce({system::kRunAnnouncement, run});
   return {log.name, process.world_size, clock, std::move(writer)};

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "record/secrets.hpp"
+#include "base/secrets.hpp"
 
 namespace stepscope::record {
 namespace {
@@ -18,7 +18,7 @@ Journal::Journal(std::shared_ptr<Writer> writer)
     : writer_(std::move(writer)),
       ring_(writer_->ring()),
       usable_bytes_(ring_.capacity() - ring_.capacity() / kEndReserveShare),
-      thread_(system::start_thread("stepscope-write", [writer = writer_] { writer->run(); })) {}
+      thread_(start_thread("stepscope-write", [writer = writer_] { writer->run(); })) {}
 
 Journal::~Journal() {
   if (!thread_.joinable()) return;
@@ -31,7 +31,7 @@ bool Journal::make_room(std::uint64_t end) {
   // After one vain wait, nobody waits again until the writer has moved.
   if (const std::uint64_t tail = writer_->tail(); stalled_at_ != tail) {
     if (head_ > 0) writer_->wake();
-    if (!system::wait_briefly(has_room)) {
+    if (!wait_briefly(has_room)) {
       stalled_at_ = tail;
       writer_->warn_once("the disk is not keeping up");
     }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "store/limits.hpp"
-#include "store/utf8.hpp"
+#include "base/limits.hpp"
+#include "base/utf8.hpp"
 
 namespace stepscope::record {
 namespace {
@@ -11,23 +11,20 @@ namespace {
 /// A job that logs ever new combinations of names stops getting groups for them here.
 constexpr std::size_t kMaxCombinationBytes = std::size_t{2} << 20;
 
-bool is_valid(std::string_view name) {
-  return !name.empty() && name.size() <= store::kMaxNameBytes;
-}
+bool is_valid(std::string_view name) { return !name.empty() && name.size() <= kMaxNameBytes; }
 
 std::string limits_text(std::size_t count, const std::string& things) {
-  return "a name must have 1 to " + std::to_string(store::kMaxNameBytes) +
+  return "a name must have 1 to " + std::to_string(kMaxNameBytes) +
          " bytes, and a run has at most " + std::to_string(count) + " " + things;
 }
 
 }  // namespace
 
 bool SeriesNames::admit(std::span<const std::string_view> names) {
-  if (names.size() > store::kMaxValuesPerRecord || !std::ranges::all_of(names, is_valid))
-    return false;
+  if (names.size() > kMaxValuesPerRecord || !std::ranges::all_of(names, is_valid)) return false;
   if (names.size() > 1 && combination_bytes_ + key_.size() > kMaxCombinationBytes) return false;
   return std::ranges::all_of(names, [this](std::string_view name) {
-    if (series_.size() < store::kMaxSeries) series_.emplace(name);
+    if (series_.size() < kMaxSeries) series_.emplace(name);
     return series_.contains(std::string(name));
   });
 }
@@ -35,14 +32,13 @@ bool SeriesNames::admit(std::span<const std::string_view> names) {
 std::optional<std::uint32_t> SeriesNames::group(std::span<const std::string_view> names) {
   const std::scoped_lock lock(mutex_);
   key_.clear();
-  for (const std::string_view name : names) store::append_text(key_, name);
+  for (const std::string_view name : names) append_text(key_, name);
   if (const auto found = groups_.find(key_); found != groups_.end()) return found->second;
 
   if (!admit(names)) {
     if (names.size() == 1) {
-      journal_.write_fault("log.names",
-                           "'" + std::string(store::cut_text(names[0], 60)) +
-                               "' is left out: " + limits_text(store::kMaxSeries, "series"));
+      journal_.write_fault("log.names", "'" + std::string(cut_text(names[0], 60)) +
+                                            "' is left out: " + limits_text(kMaxSeries, "series"));
     }
     return std::nullopt;
   }
@@ -61,10 +57,10 @@ store::PhaseId PhaseNames::id(std::string_view name) {
   }
   if (const auto found = ids_.find(name); found != ids_.end()) return found->second;
 
-  if (!is_valid(name) || ids_.size() >= store::kMaxNamedPhases) {
-    journal_.write_fault("time.phases_s", "the phase '" + std::string(store::cut_text(name, 60)) +
+  if (!is_valid(name) || ids_.size() >= kMaxNamedPhases) {
+    journal_.write_fault("time.phases_s", "the phase '" + std::string(cut_text(name, 60)) +
                                               "' is counted as other: " +
-                                              limits_text(store::kMaxNamedPhases, "named phases"));
+                                              limits_text(kMaxNamedPhases, "named phases"));
     return store::id_of(Phase::other);
   }
   const auto id = static_cast<store::PhaseId>(store::kFirstNamedPhase + ids_.size());

@@ -2,16 +2,14 @@
 
 #include <fcntl.h>
 
-#include "store/file.hpp"
+#include "base/file.hpp"
+#include "base/limits.hpp"
+#include "base/yaml.hpp"
 #include "store/layout.hpp"
-#include "store/limits.hpp"
-#include "store/yaml.hpp"
 #include "system/machine.hpp"
 #include "system/memory_limit.hpp"
 
 namespace stepscope::record {
-
-using store::Json;
 
 std::string environment_json(const Software& software) {
   std::error_code error;
@@ -21,27 +19,26 @@ std::string environment_json(const Software& software) {
   const std::optional<system::MemoryBudget> memory = system::MemoryLimit().read();
   Json packages = software.packages;
   packages["stepscope"] = version();
-  return store::dump_json({{"packages", packages},
-                           {"git_commit", commit ? Json(*commit) : Json()},
-                           {"hardware",
-                            {{"cpu", cpu ? Json(*cpu) : Json()},
-                             {"cores", system::usable_cores()},
-                             {"memory_bytes", memory ? Json(memory->limit_bytes) : Json()},
-                             {"accelerators", software.accelerators}}}});
+  return dump_json({{"packages", packages},
+                    {"git_commit", commit ? Json(*commit) : Json()},
+                    {"hardware",
+                     {{"cpu", cpu ? Json(*cpu) : Json()},
+                      {"cores", system::usable_cores()},
+                      {"memory_bytes", memory ? Json(memory->limit_bytes) : Json()},
+                      {"accelerators", software.accelerators}}}});
 }
 
 void write_config_file(const std::filesystem::path& run, const store::ProcessNote& process,
                        const std::string& config_json, const std::string& environment) {
   const auto parsed = [](const std::string& text) {
-    return store::parse_json(text, store::kMaxConfigDepth).value_or(Json());
+    return parse_json(text, kMaxConfigDepth).value_or(Json());
   };
-  const std::string yaml = store::dump_yaml({{"run_id", process.run_id},
-                                             {"attempt", process.attempt},
-                                             {"command", process.command},
-                                             {"environment", parsed(environment)},
-                                             {"config", parsed(config_json)}});
-  const store::File file =
-      store::File::create(store::config_path(run, process.attempt), O_WRONLY, 0666);
+  const std::string yaml = dump_yaml({{"run_id", process.run_id},
+                                      {"attempt", process.attempt},
+                                      {"command", process.command},
+                                      {"environment", parsed(environment)},
+                                      {"config", parsed(config_json)}});
+  const File file = File::create(store::config_path(run, process.attempt), O_WRONLY, 0666);
   std::string_view rest = yaml;
   [[maybe_unused]] const bool written = file && file.write(rest);
 }

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "record/secrets.hpp"
-#include "store/limits.hpp"
+#include "base/limits.hpp"
+#include "base/secrets.hpp"
 
 namespace stepscope::record {
 namespace {
@@ -44,7 +44,7 @@ void Recorder::log(std::span<const Metric> metrics, std::optional<std::int64_t> 
   thread_local std::vector<std::string_view> names;
   thread_local std::vector<double> values;
   while (!metrics.empty()) {
-    const auto chunk = metrics.first(std::min(metrics.size(), store::kMaxValuesPerRecord));
+    const auto chunk = metrics.first(std::min(metrics.size(), kMaxValuesPerRecord));
     metrics = metrics.subspan(chunk.size());
     names.clear();
     values.clear();

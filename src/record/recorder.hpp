@@ -10,16 +10,16 @@
 #include <string>
 #include <thread>
 
-#include "memory/counted_memory.hpp"
-#include "memory/cpu_tap.hpp"
-#include "memory/cuda_tap.hpp"
-#include "memory/event_queue.hpp"
 #include "record/attempt.hpp"
-#include "record/device_sampler.hpp"
+#include "record/clock/step_clock.hpp"
 #include "record/journal.hpp"
-#include "record/monitor.hpp"
 #include "record/names.hpp"
-#include "record/step_clock.hpp"
+#include "record/sources/device/device_sampler.hpp"
+#include "record/sources/memory/counted_memory.hpp"
+#include "record/sources/memory/cpu_tap.hpp"
+#include "record/sources/memory/cuda_tap.hpp"
+#include "record/sources/memory/event_queue.hpp"
+#include "record/sources/memory/monitor.hpp"
 
 namespace stepscope::record {
 
@@ -115,7 +115,7 @@ class Recorder {
   int world_size_;
   AttemptClock clock_;
   std::chrono::nanoseconds finish_timeout_;
-  system::ForkWatch fork_;
+  ForkWatch fork_;
   std::atomic<bool> closed_{false};
   std::atomic<std::thread::id> training_thread_{std::this_thread::get_id()};
   std::unique_ptr<Parts> parts_;

@@ -25,7 +25,7 @@ void warn(const std::string& message) {
   [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, line.data(), line.size());
 }
 
-Writer::Writer(store::File file, std::filesystem::path path, std::unique_ptr<store::Ring> ring,
+Writer::Writer(File file, std::filesystem::path path, std::unique_ptr<store::Ring> ring,
                AttemptClock clock)
     : file_(std::move(file)),
       path_(std::move(path)),
@@ -96,7 +96,7 @@ bool Writer::write_pending() {
     size_ += std::ssize(pending_.front());
     if (!file_.write(pending_.front())) {
       size_ -= std::ssize(pending_.front());
-      warn_once(store::describe_errno(errno));
+      warn_once(describe_errno(errno));
       return false;
     }
   }

@@ -9,12 +9,12 @@
 #include <optional>
 #include <string>
 
-#include "record/clock.hpp"
-#include "store/file.hpp"
+#include "base/file.hpp"
+#include "base/threads.hpp"
+#include "record/clock/clock.hpp"
 #include "store/notes.hpp"
 #include "store/ring.hpp"
 #include "system/termination.hpp"
-#include "system/threads.hpp"
 
 namespace stepscope::record {
 
@@ -24,7 +24,7 @@ void warn(const std::string& message);
 class Writer {
  public:
   /// `file` is closed if it could not be created: then nothing is written, and the ring fills.
-  Writer(store::File file, std::filesystem::path path, std::unique_ptr<store::Ring> ring,
+  Writer(File file, std::filesystem::path path, std::unique_ptr<store::Ring> ring,
          AttemptClock clock);
 
   /// Writes the preamble and the opening records, from the calling thread, before `run`.
@@ -62,12 +62,12 @@ class Writer {
   bool write_outside_stream(std::string_view records);
   void record_termination();
 
-  store::File file_;
+  File file_;
   std::filesystem::path path_;
   std::unique_ptr<store::Ring> ring_;
   AttemptClock clock_;
-  system::Doorbell bell_;
-  system::Doorbell stopped_;
+  Wakeup bell_;
+  Wakeup stopped_;
   std::optional<system::TerminationWatch> termination_;
   std::atomic<std::uint64_t> tail_{0};
   std::atomic<bool> stopping_{false};

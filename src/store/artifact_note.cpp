@@ -1,6 +1,6 @@
 #include "store/artifact_note.hpp"
 
-#include "store/json.hpp"
+#include "base/json.hpp"
 
 namespace stepscope::store {
 

@@ -5,10 +5,10 @@
 #include <bit>
 #include <cerrno>
 
+#include "base/crc32c.hpp"
+#include "base/encoding.hpp"
+#include "base/limits.hpp"
 #include "stepscope/types.hpp"
-#include "store/crc32c.hpp"
-#include "store/encoding.hpp"
-#include "store/limits.hpp"
 
 namespace stepscope::store {
 namespace {

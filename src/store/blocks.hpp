@@ -17,7 +17,7 @@
 #include <string>
 #include <string_view>
 
-#include "store/file.hpp"
+#include "base/file.hpp"
 
 namespace stepscope::store {
 

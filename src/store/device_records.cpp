@@ -1,6 +1,6 @@
 #include "store/device_records.hpp"
 
-#include "store/limits.hpp"
+#include "base/limits.hpp"
 
 namespace stepscope::store {
 namespace {

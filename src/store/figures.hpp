@@ -7,18 +7,9 @@
 #include <optional>
 #include <string>
 
-#include "store/encoding.hpp"
+#include "base/encoding.hpp"
 
 namespace stepscope::store {
-
-/// Adds without overflow, which a damaged or forged file could otherwise cause.
-constexpr std::int64_t wrapping_add(std::int64_t a, std::int64_t b) {
-  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
-}
-
-constexpr std::int64_t wrapping_subtract(std::int64_t a, std::int64_t b) {
-  return static_cast<std::int64_t>(static_cast<std::uint64_t>(a) - static_cast<std::uint64_t>(b));
-}
 
 /// A row of integers, each known or not, indexed by an enum that ends in `count`.
 template <class Field>

@@ -10,8 +10,8 @@
 #include <random>
 #include <tuple>
 
+#include "base/limits.hpp"
 #include "store/blocks.hpp"
-#include "store/limits.hpp"
 #include "store/notes.hpp"
 
 namespace stepscope::store {

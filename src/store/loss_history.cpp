@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "store/limits.hpp"
+#include "base/limits.hpp"
 
 namespace stepscope::store {
 namespace {

@@ -1,6 +1,6 @@
 #include "store/notes.hpp"
 
-#include "store/json.hpp"
+#include "base/json.hpp"
 
 namespace stepscope {
 
@@ -39,6 +39,13 @@ void for_each_key(ModelNote& note, Visit visit) {
   visit("name", note.name);
   visit("parameters", note.parameters);
   visit("trainable_parameters", note.trainable_parameters);
+}
+
+template <class Visit>
+void for_each_key(FrameworkNote& note, Visit visit) {
+  visit("name", note.name);
+  visit("trainer_class", note.trainer_class);
+  visit("version", note.version);
 }
 
 template <class Visit>
@@ -107,6 +114,7 @@ std::optional<Kind> from_note(const Note& note) {
 
 template Note to_note(const ProcessNote&);
 template Note to_note(const ModelNote&);
+template Note to_note(const FrameworkNote&);
 template Note to_note(const MemoryNote&);
 template Note to_note(const GapNote&);
 template Note to_note(const CheckpointNote&);
@@ -115,6 +123,7 @@ template Note to_note(const LaunchNote&);
 template std::optional<LaunchNote> from_note(const Note&);
 template std::optional<ProcessNote> from_note(const Note&);
 template std::optional<ModelNote> from_note(const Note&);
+template std::optional<FrameworkNote> from_note(const Note&);
 template std::optional<MemoryNote> from_note(const Note&);
 template std::optional<GapNote> from_note(const Note&);
 template std::optional<CheckpointNote> from_note(const Note&);

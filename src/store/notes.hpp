@@ -46,6 +46,14 @@ struct ModelNote {
   std::int64_t trainable_parameters = 0;
 };
 
+/// What drives the training loop, as its adapter says. Version 1 logs may have none.
+struct FrameworkNote {
+  static constexpr std::string_view kKind = "framework";
+  std::string name{};           ///< Such as "transformers", "lightning" or "torchtune".
+  std::string trainer_class{};  ///< With its module: "trl.trainer.sft_trainer.SFTTrainer".
+  std::string version{};
+};
+
 /// Says what the Memory records measure. Without it they are not to be trusted.
 struct MemoryNote {
   static constexpr std::string_view kKind = "memory";

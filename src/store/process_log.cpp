@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "store/limits.hpp"
+#include "base/limits.hpp"
 #include "store/record_reader.hpp"
 
 namespace stepscope::store {

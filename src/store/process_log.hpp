@@ -7,13 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "base/limits.hpp"
 #include "store/artifact_note.hpp"
 #include "store/blocks.hpp"
 #include "store/device_records.hpp"
 #include "store/flops_records.hpp"
 #include "store/job_records.hpp"
 #include "store/layout.hpp"
-#include "store/limits.hpp"
 #include "store/loss_history.hpp"
 #include "store/notes.hpp"
 #include "store/records.hpp"

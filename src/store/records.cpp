@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "store/limits.hpp"
+#include "base/limits.hpp"
 
 namespace stepscope::store {
 namespace {
@@ -37,6 +37,25 @@ std::string read_name(Cursor& in) {
   return {};
 }
 
+// The list ends its record, and is left out when it is empty.
+void append_named_times(std::string& out, const std::vector<NamedTime>& times) {
+  if (times.empty()) return;
+  append_varint(out, times.size());
+  for (const NamedTime& time : times) {
+    append_varint(out, time.phase);
+    append_int(out, time.ns);
+  }
+}
+
+void read_named_times(Cursor& in, std::vector<NamedTime>& times) {
+  if (in.rest().empty()) return;
+  times.resize(read_up_to(in, kMaxListItems));
+  for (NamedTime& time : times) {
+    time.phase = read_id(in);
+    time.ns = in.integer();
+  }
+}
+
 }  // namespace
 
 std::int64_t duration_ns(const StepFigures& figures) {
@@ -66,11 +85,13 @@ void decode(Cursor& body, Note& record) {
 void encode(std::string& body, const PhaseName& record) {
   append_varint(body, record.id);
   append_text(body, record.name);
+  if (record.in_step) append_varint(body, 1);
 }
 
 void decode(Cursor& body, PhaseName& record) {
   record.id = read_id(body);
   record.name = read_name(body);
+  record.in_step = !body.rest().empty() && body.varint() == 1;
 }
 
 void encode(std::string& body, const SeriesGroup& record) {
@@ -98,6 +119,7 @@ void encode(std::string& body, const Step& record) {
   append_int(body, record.begin_ns);
   append_figures(body, record.figures);
   append_int(body, record.end_ns - record.begin_ns);
+  append_named_times(body, record.named);
 }
 
 void decode(Cursor& body, Step& record) {
@@ -106,17 +128,24 @@ void decode(Cursor& body, Step& record) {
   record.begin_ns = body.integer();
   record.figures.read(body);
   record.end_ns = wrapping_add(record.begin_ns, body.integer());
+  read_named_times(body, record.named);
 }
 
 void encode(std::string& body, const Amendment& record) {
   append_int(body, record.number);
   append_figures(body, record.figures);
+  append_named_times(body, record.named);
 }
 
 void decode(Cursor& body, Amendment& record) {
   record.number = body.integer();
   record.figures.read(body);
+  read_named_times(body, record.named);
 }
+
+void encode(std::string& body, const Settled& record) { append_int(body, record.step); }
+
+void decode(Cursor& body, Settled& record) { record.step = body.integer(); }
 
 void encode(std::string& body, const Span& record) {
   append_varint(body, record.phase);

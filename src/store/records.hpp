@@ -13,7 +13,7 @@
 #include <string_view>
 #include <vector>
 
-#include "store/encoding.hpp"
+#include "base/encoding.hpp"
 #include "store/figures.hpp"
 #include "store/vocabulary.hpp"
 
@@ -39,6 +39,7 @@ enum class RecordType : std::uint8_t {
   collectives = 17,
   // 18 to 21 are in device_records.hpp, and 22 and 23 in flops_records.hpp.
   job_window = 24,
+  settled = 25,
 };
 
 /// A rare fact, as JSON. notes.hpp has the kinds.
@@ -52,6 +53,7 @@ struct PhaseName {
   static constexpr auto kType = RecordType::phase_name;
   PhaseId id = 0;
   std::string name;
+  bool in_step = false;  ///< Its time is part of a step's, and is in that step's `named` list.
 };
 
 /// Names that were logged together. Values records refer to it, so a point costs no name.
@@ -103,6 +105,15 @@ using StepFigures = Figures<StepField>;
 constexpr StepField time_field(PhaseId phase) { return static_cast<StepField>(phase); }
 std::int64_t duration_ns(const StepFigures& figures);
 
+/// Host time in a named phase inside a step. It is part of the step's `other_ns` too, so that a
+/// reader which knows only the five built-in phases still gets the step's whole time.
+struct NamedTime {
+  PhaseId phase = 0;
+  std::int64_t ns = 0;
+
+  bool operator==(const NamedTime&) const = default;
+};
+
 enum class StepOutcome : std::uint8_t { completed, skipped, unfinished };
 
 /// Written the moment a step is complete, so that a kill cannot lose it.
@@ -113,6 +124,7 @@ struct Step {
   std::int64_t begin_ns = 0;
   StepFigures figures{};
   std::int64_t end_ns = 0;  ///< When it was complete. Its tail comes after.
+  std::vector<NamedTime> named{};
 };
 
 /// Adds to the latest Step with this number: its tail, or a figure that arrived late.
@@ -120,6 +132,14 @@ struct Amendment {
   static constexpr auto kType = RecordType::amendment;
   std::int64_t number = 0;
   StepFigures figures{};
+  std::vector<NamedTime> named{};
+};
+
+/// No more records will come for the steps up to this one: no Amendment, Memory or Collectives.
+/// Version 1 logs may have none, and the end of a log settles every step in it.
+struct Settled {
+  static constexpr auto kType = RecordType::settled;
+  std::int64_t step = 0;
 };
 
 /// Time in a phase outside steps.
@@ -227,6 +247,7 @@ void encode(std::string& body, const PhaseName& record);
 void encode(std::string& body, const SeriesGroup& record);
 void encode(std::string& body, const Step& record);
 void encode(std::string& body, const Amendment& record);
+void encode(std::string& body, const Settled& record);
 void encode(std::string& body, const Span& record);
 void encode(std::string& body, const Mark& record);
 void encode(std::string& body, const Memory& record);
@@ -241,6 +262,7 @@ void decode(Cursor& body, SeriesGroup& record);
 void decode(Cursor& body, Values& record);
 void decode(Cursor& body, Step& record);
 void decode(Cursor& body, Amendment& record);
+void decode(Cursor& body, Settled& record);
 void decode(Cursor& body, Span& record);
 void decode(Cursor& body, Mark& record);
 void decode(Cursor& body, Memory& record);

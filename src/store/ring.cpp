@@ -9,8 +9,8 @@
 #include <cerrno>
 #include <new>
 
-#include "store/file.hpp"
-#include "store/limits.hpp"
+#include "base/file.hpp"
+#include "base/limits.hpp"
 
 namespace stepscope::store {
 namespace {

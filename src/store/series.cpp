@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/limits.hpp"
 #include "store/layout.hpp"
-#include "store/limits.hpp"
 #include "store/record_reader.hpp"
 
 namespace stepscope::store {

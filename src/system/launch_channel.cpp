@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "store/file.hpp"
+#include "base/file.hpp"
 #include "system/text_file.hpp"
 
 namespace stepscope::system {
@@ -44,8 +44,8 @@ std::optional<std::string> claim_run_id(int rank, int world_size) {
 
 bool announce(const Announcement& announcement) {
   if (!launch_id()) return false;
-  const store::File file(::open((own_channel() / kAnnouncementsFile).c_str(),
-                                O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+  const File file(::open((own_channel() / kAnnouncementsFile).c_str(),
+                         O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   const std::string entry = announcement.kind + '\t' + announcement.value + '\0';
   std::string_view rest = entry;
   return file && file.write(rest);

@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdlib>
 
-#include "store/limits.hpp"
+#include "base/limits.hpp"
 #include "system/text_file.hpp"
 
 namespace stepscope::system {
@@ -26,7 +26,7 @@ constexpr std::array<Variables, 3> kLaunchers = {{
 std::optional<int> number_in(const char* variable) {
   const char* text = std::getenv(variable);
   const std::optional<std::int64_t> number = leading_number(text != nullptr ? text : "");
-  if (!number || *number < 0 || *number > store::kMaxWorldSize) return std::nullopt;
+  if (!number || *number < 0 || *number > kMaxWorldSize) return std::nullopt;
   return static_cast<int>(*number);
 }
 

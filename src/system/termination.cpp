@@ -32,7 +32,7 @@ void nap() {
 
 }  // namespace
 
-TerminationWatch::TerminationWatch(Doorbell& bell) : bell_(bell) {
+TerminationWatch::TerminationWatch(Wakeup& bell) : bell_(bell) {
   for (auto& slot : watches) {
     TerminationWatch* empty = nullptr;
     if (slot.compare_exchange_strong(empty, this)) break;

@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "system/threads.hpp"
+#include "base/threads.hpp"
 
 namespace stepscope::system {
 
@@ -12,7 +12,7 @@ namespace stepscope::system {
 /// action. A handler that the program installs, before or after, is left alone.
 class TerminationWatch {
  public:
-  explicit TerminationWatch(Doorbell& bell);
+  explicit TerminationWatch(Wakeup& bell);
   TerminationWatch(const TerminationWatch&) = delete;
   TerminationWatch& operator=(const TerminationWatch&) = delete;
   ~TerminationWatch();
@@ -23,7 +23,7 @@ class TerminationWatch {
  private:
   static void handle(int signal);
 
-  Doorbell& bell_;
+  Wakeup& bell_;
   ForkWatch fork_;
   std::atomic<bool> signalled_{false};
   std::atomic<bool> acknowledged_{false};

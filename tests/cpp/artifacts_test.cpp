@@ -1,8 +1,8 @@
 #include "analyze/artifacts.hpp"
 
 #include "export/artifacts_view.hpp"
-#include "record/artifact_writer.hpp"
 #include "record/recorder.hpp"
+#include "record/sources/artifacts/artifact_writer.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {

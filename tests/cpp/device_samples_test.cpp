@@ -22,7 +22,7 @@ class DeviceSamples : public OnDevice {
 
   template <class Condition>
   static void await(Condition is_met) {
-    while (!system::wait_briefly(is_met)) {
+    while (!wait_briefly(is_met)) {
     }
   }
 

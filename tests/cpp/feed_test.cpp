@@ -1,6 +1,6 @@
 #include "analyze/feed.hpp"
 
-#include "record/sha256.hpp"
+#include "base/sha256.hpp"
 #include "stepscope/run.hpp"
 #include "store/blocks.hpp"
 #include "support.hpp"
@@ -72,11 +72,11 @@ TEST_F(Following, AnyCountOfRowsIsACursor) {
 // Two well-known digests.
 TEST(Sha256, IsRightWithAndWithoutTheProcessorsHelp) {
   for (const bool portable : {false, true}) {
-    record::Sha256 small(portable);
+    Sha256 small(portable);
     small.add("abc");
     EXPECT_EQ(std::move(small).finish(),
               "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
-    record::Sha256 million(portable);
+    Sha256 million(portable);
     for (int i = 0; i < 20'000; ++i) million.add(std::string(50, 'a'));
     EXPECT_EQ(std::move(million).finish(),
               "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0");

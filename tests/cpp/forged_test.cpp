@@ -1,13 +1,13 @@
 // Damaged and forged runs, and the limits of docs/format.md.
 #include <sys/stat.h>
 
+#include "base/json.hpp"
+#include "base/limits.hpp"
 #include "fuzz/forged_run.hpp"
 #include "fuzz/read_every_way.hpp"
 #include "stepscope/recorded_run.hpp"
 #include "stepscope/run.hpp"
 #include "store/blocks.hpp"
-#include "store/json.hpp"
-#include "store/limits.hpp"
 #include "store/process_log.hpp"
 #include "support.hpp"
 
@@ -43,7 +43,7 @@ TEST_F(Forged, WhatTheFuzzerFoundIsNowRead) {
 }
 
 TEST_F(Forged, AWorldPastTheLimitHasNoMissingRanks) {
-  const store::ProcessNote process{.world_size = store::kMaxWorldSize + 1};
+  const store::ProcessNote process{.world_size = kMaxWorldSize + 1};
   write_file(path, store::preamble() + block_of(store::to_note(process)));
   EXPECT_EQ(summary().world_size, 1);
 }
@@ -77,7 +77,7 @@ TEST_F(Forged, ALogThatLostItsStartIsStillRead) {
 }
 
 TEST_F(Forged, ABlockPastTheLimitIsDamage) {
-  const std::string large = block_of(store::Note{"x", std::string(store::kMaxBlockBytes, ' ')});
+  const std::string large = block_of(store::Note{"x", std::string(kMaxBlockBytes, ' ')});
   write_file(path, store::preamble() + large + block_of(store::Step{.number = 1}));
   const store::ProcessLog log = read();
   EXPECT_EQ(log.damage.skipped_bytes, large.size());
@@ -85,8 +85,8 @@ TEST_F(Forged, ABlockPastTheLimitIsDamage) {
 }
 
 TEST_F(Forged, NamesPastTheLimitsAreMalformed) {
-  const std::string name(store::kMaxNameBytes + 1, 'x');
-  const std::vector<std::string> names(store::kMaxValuesPerRecord + 1, "x");
+  const std::string name(kMaxNameBytes + 1, 'x');
+  const std::vector<std::string> names(kMaxValuesPerRecord + 1, "x");
   write_file(path, store::preamble() + block_of(store::PhaseName{40, name}) +
                        block_of(store::SeriesGroup{0, {name}}) +
                        block_of(store::SeriesGroup{0, names}) +
@@ -98,7 +98,7 @@ TEST_F(Forged, NamesPastTheLimitsAreMalformed) {
 TEST_F(Forged, PhasesPastTheLimitAreLeftUnnamed) {
   {
     stepscope::Run run(directory);
-    for (std::size_t i = 0; i <= store::kMaxNamedPhases; ++i) {
+    for (std::size_t i = 0; i <= kMaxNamedPhases; ++i) {
       const auto phase = run.phase("p" + std::to_string(i));
       pass(1);
     }
@@ -111,13 +111,12 @@ TEST_F(Forged, PhasesPastTheLimitAreLeftUnnamed) {
 
 TEST(Json, DepthIsLimitedAndARepeatedKeyKeepsItsPlace) {
   const auto nested = [](std::size_t n) { return std::string(n, '[') + std::string(n, ']'); };
-  EXPECT_TRUE(store::parse_json(nested(64), 64));
-  EXPECT_FALSE(store::parse_json(nested(65), 64));
-  EXPECT_FALSE(store::parse_json(nested(1'000'000), 64));
-  EXPECT_FALSE(store::parse_json("{} 1", 64));
-  const auto parsed = store::parse_json(R"({"b":1,"a":[{},-2,0.5,"[",null],"b":[true]})", 64);
-  EXPECT_EQ(store::dump_json(parsed.value_or(store::Json())),
-            R"({"b":[true],"a":[{},-2,0.5,"[",null]})");
+  EXPECT_TRUE(parse_json(nested(64), 64));
+  EXPECT_FALSE(parse_json(nested(65), 64));
+  EXPECT_FALSE(parse_json(nested(1'000'000), 64));
+  EXPECT_FALSE(parse_json("{} 1", 64));
+  const auto parsed = parse_json(R"({"b":1,"a":[{},-2,0.5,"[",null],"b":[true]})", 64);
+  EXPECT_EQ(dump_json(parsed.value_or(Json())), R"({"b":[true],"a":[{},-2,0.5,"[",null]})");
 }
 
 }  // namespace

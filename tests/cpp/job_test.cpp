@@ -3,8 +3,8 @@
 #include "analyze/throughput.hpp"
 #include "export/summary_text.hpp"
 #include "export/tensorboard.hpp"
-#include "record/collective_book.hpp"
-#include "record/job_reader.hpp"
+#include "record/sources/collectives/collective_totals.hpp"
+#include "steps/job_reader.hpp"
 #include "store/blocks.hpp"
 #include "store/process_log.hpp"
 #include "support.hpp"
@@ -91,7 +91,7 @@ TEST_F(Job, OnlyWhatComputeDoesNotHideIsExposed) {
   start(1, 1);
   record::Recorder& recorder = ranks[0];
   // The training thread computes for the first 100 ms, and then waits.
-  record::CollectiveBook book(
+  record::CollectiveTotals book(
       recorder, [] { return std::min<std::int64_t>(record::injected_time_ns, 100'000'000); });
   const std::uint32_t kind = book.add_kind("all_reduce", "all_reduce", "float32").value_or(9);
   recorder.steps().backward_begin();

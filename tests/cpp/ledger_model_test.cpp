@@ -3,7 +3,7 @@
 #include <map>
 #include <random>
 
-#include "memory/ledger.hpp"
+#include "record/sources/memory/ledger.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {

@@ -1,4 +1,4 @@
-#include "memory/ledger.hpp"
+#include "record/sources/memory/ledger.hpp"
 
 #include <dlfcn.h>
 
@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "memory/cpu_tap.hpp"
+#include "record/sources/memory/cpu_tap.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {

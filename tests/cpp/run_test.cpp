@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "analyze/status.hpp"
+#include "base/limits.hpp"
 #include "record/recorder.hpp"
 #include "stepscope/recorded_run.hpp"
-#include "store/limits.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {
@@ -146,8 +146,8 @@ TEST_F(Recording, AStalledDiskCostsCountedDropsAndRecordingGoesOnWhenItRecovers)
   // A pipe that nobody reads is a disk whose write() does not return.
   const fs::path pipe = directory / "pipe";
   ASSERT_EQ(::mkfifo(pipe.c_str(), 0600), 0);
-  const store::File reading_end = store::File::open_to_read(pipe);
-  auto writer = std::make_shared<record::Writer>(store::File(::open(pipe.c_str(), O_WRONLY)), pipe,
+  const File reading_end = File::open_to_read(pipe);
+  auto writer = std::make_shared<record::Writer>(File(::open(pipe.c_str(), O_WRONLY)), pipe,
                                                  std::make_unique<store::Ring>(fs::path(), 1 << 16),
                                                  record::AttemptClock{});
   writer->open({});
@@ -189,7 +189,7 @@ TEST_F(Recording, ALostAllocationMakesMemoryUnknownUntilItIsSeededAgain) {
 TEST_F(Recording, NamesPastTheLimitsAreLeftOutAndTheRestIsKept) {
   {
     stepscope::Run run(directory);
-    const std::string long_name(store::kMaxNameBytes + 1, 'x');
+    const std::string long_name(kMaxNameBytes + 1, 'x');
     run.log({{long_name, 1}, {"", 2}, {"kept", 3}});
   }
   EXPECT_EQ(RecordedRun(directory).series_names(), std::vector<std::string>{"kept"});

@@ -1,11 +1,10 @@
-#include "record/secrets.hpp"
+#include "base/secrets.hpp"
 
 #include "support.hpp"
 
 namespace stepscope::test {
 namespace {
 
-using record::redact_text;
 using Words = std::vector<std::string>;
 
 TEST(Secrets, AreKnownByName) {
@@ -13,12 +12,12 @@ TEST(Secrets, AreKnownByName) {
        {"token", "hub_token", "HF_TOKEN", "--push-to-hub-token", "use_auth_token", "apiKey",
         "APIKEY", "WANDB_API_KEY", "aws_secret_access_key", "db.password", "PGPASSWORD",
         "client_secret", "Authorization", "credentials", "connection_string"}) {
-    EXPECT_TRUE(record::is_secret_name(name)) << name;
+    EXPECT_TRUE(is_secret_name(name)) << name;
   }
   for (const char* name :
        {"max_tokens", "eos_token", "pad_token_id", "tokenizer", "key", "num_key_value_heads",
         "metric_key", "author", "cost_per_token", "forward_pass", "secretary", ""}) {
-    EXPECT_FALSE(record::is_secret_name(name)) << name;
+    EXPECT_FALSE(is_secret_name(name)) << name;
   }
 }
 
@@ -42,22 +41,22 @@ TEST(Secrets, AreTakenOutOfText) {
 }
 
 TEST(Secrets, AreTakenOutOfArguments) {
-  EXPECT_EQ(record::redact_arguments({"--hub_token", "a", "--api-key=b c", "logger.password=d,e",
-                                      "--use_auth_token", "--max_tokens", "5"}),
+  EXPECT_EQ(redact_arguments({"--hub_token", "a", "--api-key=b c", "logger.password=d,e",
+                              "--use_auth_token", "--max_tokens", "5"}),
             (Words{"--hub_token", "[redacted]", "--api-key=[redacted]",
                    "logger.password=[redacted]", "--use_auth_token", "--max_tokens", "5"}));
 }
 
 TEST(Secrets, AreTakenOutOfAConfigAtAnyDepth) {
   EXPECT_EQ(
-      record::redact_config(
+      redact_config(
           R"({"a":[{"hub_token":"x","eos_token":"end","my_token":"<|x|>","max_tokens":5}],)"
           R"("credentials":{"user":"y","pin":1234},"token":null,"argv":["--token","z"]})"),
       R"({"a":[{"hub_token":"[redacted]","eos_token":"end","my_token":"<|x|>","max_tokens":5}],)"
       R"("credentials":{"user":"[redacted]","pin":"[redacted]"},"token":null,)"
       R"("argv":["--token","[redacted]"]})");
-  EXPECT_THROW(record::redact_config("[1]"), Error);
-  EXPECT_THROW(record::redact_config(R"({"a":)" + std::string(1'000'000, '[')), Error);
+  EXPECT_THROW(redact_config("[1]"), Error);
+  EXPECT_THROW(redact_config(R"({"a":)" + std::string(1'000'000, '[')), Error);
 }
 
 }  // namespace

@@ -5,10 +5,10 @@
 #include <map>
 #include <random>
 
+#include "base/crc32c.hpp"
 #include "record/journal.hpp"
 #include "stepscope/recorded_run.hpp"
 #include "stepscope/run.hpp"
-#include "store/crc32c.hpp"
 #include "store/record_reader.hpp"
 #include "store/scan_records.hpp"
 #include "support.hpp"
@@ -81,7 +81,7 @@ class StoreModel : public InDirectory, public testing::WithParamInterface<unsign
 TEST_P(StoreModel, EveryRecordComesBackThroughARingThatWraps) {
   constexpr int kRounds = 100;
   const fs::path ring = GetParam() % 2 == 0 ? directory / "log.ring" : fs::path();
-  auto writer = std::make_shared<record::Writer>(store::File::create(path, O_WRONLY, 0600), path,
+  auto writer = std::make_shared<record::Writer>(File::create(path, O_WRONLY, 0600), path,
                                                  std::make_unique<store::Ring>(ring, 1 << 16),
                                                  record::AttemptClock{});
   writer->open({});
@@ -167,7 +167,7 @@ TEST_P(StoreModel, TheFastChecksumIsThePortableOne) {
     const std::string data = text(10'000);
     const std::string_view part = std::string_view(data).substr(below(data.size() + 1));
     const std::uint32_t start = id();
-    ASSERT_EQ(store::crc32c(part, start), store::crc32c_portable(part, start)) << part.size();
+    ASSERT_EQ(crc32c(part, start), crc32c_portable(part, start)) << part.size();
   }
 }
 

@@ -1,8 +1,8 @@
 #include <random>
 
+#include "base/crc32c.hpp"
 #include "stepscope/recorded_run.hpp"
 #include "store/blocks.hpp"
-#include "store/crc32c.hpp"
 #include "store/process_log.hpp"
 #include "store/ring.hpp"
 #include "support.hpp"
@@ -49,10 +49,10 @@ class Store : public InDirectory {
 };
 
 TEST(Crc32c, MatchesTheStandardCheckValueBothWays) {
-  EXPECT_EQ(store::crc32c("123456789"), 0xE3069283);
-  EXPECT_EQ(store::crc32c_portable("123456789"), 0xE3069283);
-  EXPECT_EQ(store::crc32c("56789", store::crc32c("1234")), 0xE3069283);
-  EXPECT_EQ(store::crc32c_portable(std::string(32, '\xFF')), 0x62A8AB43);  // RFC 3720, B.4.
+  EXPECT_EQ(crc32c("123456789"), 0xE3069283);
+  EXPECT_EQ(crc32c_portable("123456789"), 0xE3069283);
+  EXPECT_EQ(crc32c("56789", crc32c("1234")), 0xE3069283);
+  EXPECT_EQ(crc32c_portable(std::string(32, '\xFF')), 0x62A8AB43);  // RFC 3720, B.4.
 }
 
 TEST(Encoding, IntegersOfEverySizeAndSignComeBack) {
@@ -60,8 +60,8 @@ TEST(Encoding, IntegersOfEverySizeAndSignComeBack) {
     const auto value = static_cast<std::int64_t>(std::uint64_t{1} << bits);
     for (const std::int64_t number : {value, ~value}) {
       std::string bytes;
-      store::append_int(bytes, number);
-      store::Cursor cursor(bytes);
+      append_int(bytes, number);
+      Cursor cursor(bytes);
       EXPECT_EQ(cursor.integer(), number);
       EXPECT_TRUE(cursor.ok() && cursor.rest().empty());
     }
@@ -97,12 +97,12 @@ TEST_F(Store, DamageAtAnyByteOfABlockCostsThatBlockAlone) {
 TEST_F(Store, UnknownRecordsFieldsAndFiguresArePassedOver) {
   std::string payload = "\x7F\x03new";
   std::string body;
-  store::append_int(body, 7);
+  append_int(body, 7);
   body.append(2, '\0');
-  store::append_varint(body, 1U << 1 | 1U << 30);
-  store::append_int(body, 50);
-  store::append_int(body, 60);
-  store::append_int(body, 50);
+  append_varint(body, 1U << 1 | 1U << 30);
+  append_int(body, 50);
+  append_int(body, 60);
+  append_int(body, 50);
   body += "a later field";
   store::frame(body, 0, store::RecordType::step);
   std::string bytes = store::preamble();

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "analyze/summary.hpp"
-#include "record/clock.hpp"
+#include "record/clock/clock.hpp"
 #include "store/layout.hpp"
 
 namespace stepscope::test {

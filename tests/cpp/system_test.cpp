@@ -1,4 +1,4 @@
-#include "export/units.hpp"
+#include "base/units.hpp"
 #include "support.hpp"
 #include "system/launcher.hpp"
 #include "system/memory_limit.hpp"
@@ -90,13 +90,13 @@ TEST(Launcher, TorchrunWinsOverSlurm) {
 }
 
 TEST(Units, RoundIntoTheNextUnit) {
-  EXPECT_EQ(present::format_bytes(1023), "1023 B");
-  EXPECT_EQ(present::format_bytes(1024 * 1024 - 1), "1.00 MiB");
-  EXPECT_EQ(present::format_seconds(0.99996), "1.00 s");
-  EXPECT_EQ(present::format_seconds(59.99), "1m 00s");
-  EXPECT_EQ(present::format_seconds(7620), "2h 07m");
-  EXPECT_EQ(present::format_rate(1234567.8), "1,234,568");
-  EXPECT_EQ(present::printable("é\x1b[2J\xC2\x9B"), "é\\x1b[2J\\x9b");
+  EXPECT_EQ(format_bytes(1023), "1023 B");
+  EXPECT_EQ(format_bytes(1024 * 1024 - 1), "1.00 MiB");
+  EXPECT_EQ(format_seconds(0.99996), "1.00 s");
+  EXPECT_EQ(format_seconds(59.99), "1m 00s");
+  EXPECT_EQ(format_seconds(7620), "2h 07m");
+  EXPECT_EQ(format_rate(1234567.8), "1,234,568");
+  EXPECT_EQ(printable("é\x1b[2J\xC2\x9B"), "é\\x1b[2J\\x9b");
 }
 
 }  // namespace

@@ -40,8 +40,8 @@ struct ForgedProcess {
     constexpr std::size_t kHeaderBytes = 4096;
     constexpr std::uint64_t kCapacity = 1024;
     ring = "ssring\n\x01";
-    store::append_word(ring, kCapacity);
-    store::append_word(ring, std::uint64_t{stream.size()});
+    append_word(ring, kCapacity);
+    append_word(ring, std::uint64_t{stream.size()});
     ring.resize(kHeaderBytes + kCapacity);
     // From the fourth word on, and round to the capacity and the head last.
     for (std::size_t i = 0; i < words.size(); ++i) ring[8 + (16 + i) % 112] = words[i];
@@ -53,8 +53,8 @@ struct ForgedProcess {
     switch (kind) {
       case Piece::record:
         if (bytes.empty()) break;
-        store::append_varint(stream, static_cast<unsigned char>(bytes.front()));
-        store::append_text(stream, bytes.substr(1));
+        append_varint(stream, static_cast<unsigned char>(bytes.front()));
+        append_text(stream, bytes.substr(1));
         break;
       case Piece::note: {
         const std::string_view name = take_until(" ", bytes);

@@ -6,6 +6,8 @@
 
 #include "analyze/comparison.hpp"
 #include "analyze/feed.hpp"
+#include "base/json.hpp"
+#include "base/utf8.hpp"
 #include "export/comparison_output.hpp"
 #include "export/estimator.hpp"
 #include "export/perfetto.hpp"
@@ -20,8 +22,6 @@
 #include "export/timing.hpp"
 #include "export/top_text.hpp"
 #include "stepscope/recorded_run.hpp"
-#include "store/json.hpp"
-#include "store/utf8.hpp"
 #include "system/text_file.hpp"
 
 namespace stepscope::fuzz {
@@ -33,7 +33,7 @@ void require(bool holds, const char* promise) {
   if (!holds) throw std::logic_error(promise);
 }
 
-void check_json(std::string_view text) { require(store::Json::accept(text), "strict JSON"); }
+void check_json(std::string_view text) { require(Json::accept(text), "strict JSON"); }
 
 void check_json_lines(std::string_view text) {
   for (const std::string_view line : system::split(text, '\n')) check_json(line);
@@ -41,7 +41,7 @@ void check_json_lines(std::string_view text) {
 
 void check_text(std::string_view text) {
   while (!text.empty()) {
-    const char32_t code = store::take_character(text).code.value_or(0);
+    const char32_t code = take_character(text).code.value_or(0);
     require(code >= ' ' || code == '\n', "UTF-8 with no control character");
   }
 }

@@ -1,0 +1,46 @@
+// Figures and untrusted text, as a person should see them. Nothing here depends on the locale.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace stepscope {
+
+/// "512 B", "1.50 MiB", "80.0 GiB".
+std::string format_bytes(std::int64_t bytes);
+/// "850 µs", "12.3 ms", "4.56 s", "3m 05s", "2h 07m".
+std::string format_seconds(double seconds);
+/// "1,234,567".
+std::string format_count(std::int64_t count);
+/// "0.25", "12.3", "1,234".
+std::string format_rate(double rate);
+/// "12.5%" of `whole`.
+std::string format_share(double part, double whole);
+/// "13%".
+std::string format_percent(double part, double whole);
+/// "1 step", "1,234 steps".
+std::string counted(std::int64_t count, std::string_view noun);
+/// "2026-01-31T15:45:00.123Z".
+std::string format_utc(std::int64_t wall_ns);
+/// "2026-01-31T16:45:00.123456", as Python's datetime.now().isoformat() gives it.
+std::string format_local_time(std::int64_t wall_ns);
+
+/// 0.05 for "5%" or "5 %". The sign is required, since a bare 0.05 could mean 5% or 0.05%.
+std::optional<double> parse_percentage(std::string_view text);
+
+/// Text from a run with its control characters and stray bytes made visible, so that it is UTF-8
+/// and cannot drive a terminal.
+std::string printable(std::string_view text);
+/// UTF-8 text of at most `columns` columns, the last an ellipsis if any were left out.
+std::string shorten(std::string_view text, std::size_t columns);
+/// The columns that UTF-8 text takes on a terminal.
+std::size_t display_width(std::string_view text);
+
+template <class Value, class Format>
+std::string or_dash(const std::optional<Value>& value, Format format) {
+  return value ? format(*value) : "-";
+}
+
+}  // namespace stepscope

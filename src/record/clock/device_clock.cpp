@@ -1,0 +1,149 @@
+#include "record/clock/device_clock.hpp"
+
+#include <algorithm>
+
+#include "store/device_records.hpp"
+
+namespace stepscope::record {
+namespace {
+
+using store::id_of;
+using store::PhaseId;
+using store::StepField;
+
+/// A step of many micro-batches, or an evaluation, is read as it goes.
+constexpr std::size_t kMarksBetweenReads = 64;
+/// The two clocks drift apart by less than one part in this many, which the lag must forget.
+constexpr std::int64_t kDriftDivisor = 5000;
+
+class Raised {
+ public:
+  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
+  Raised(const Raised&) = delete;
+  Raised& operator=(const Raised&) = delete;
+  ~Raised() { flag_ = false; }
+
+ private:
+  bool& flag_;
+};
+
+}  // namespace
+
+void DeviceClock::Times::add(const Times& other) {
+  for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+    ns[phase] += other.ns[phase];
+    caught_up_ns[phase] += other.caught_up_ns[phase];
+  }
+  has_pass |= other.has_pass;
+  is_whole &= other.is_whole;
+}
+
+DeviceClock::DeviceClock(std::unique_ptr<DeviceEvents> events, StepTimes& book, bool is_holding)
+    : events_(std::move(events)), book_(book), held_{.is_whole = !is_holding} {}
+
+void DeviceClock::release_held(std::optional<PhaseId> as) {
+  pending_.push_back({as ? Action::discard : Action::release});
+}
+
+void DeviceClock::enter(Place place, std::int64_t now_ns) {
+  if (is_finished_) pending_.clear();
+  if (is_busy_ || is_finished_ || (place == place_ && pending_.empty())) return;
+  const Raised busy(is_busy_);
+  place_ = place;
+  const bool ends_step =
+      std::ranges::find(pending_, Action::close, &Action::kind) != pending_.end();
+  if (!record(now_ns)) {
+    lose_track();
+  } else if (ends_step || marks_.size() % kMarksBetweenReads == 0) {
+    collect();
+  }
+}
+
+bool DeviceClock::record(std::int64_t now_ns) {
+  if (free_slots_.empty()) {
+    if (slots_made_ == kMaxEvents) return false;
+    free_slots_.push_back(slots_made_++);
+  }
+  const std::uint32_t slot = free_slots_.back();
+  if (!events_->record(slot) || is_finished_) return false;
+  free_slots_.pop_back();
+  marks_.push_back({slot, now_ns, place_.value_or(Place{}), std::exchange(pending_, {})});
+  if (marks_.size() == 1) replay(marks_.front());
+  return true;
+}
+
+// A step that lacks any part gets no device time at all.
+void DeviceClock::lose_track() {
+  for (const Mark& mark : marks_) free_slots_.push_back(mark.slot);
+  marks_.clear();
+  pending_.clear();
+  lag_ns_ = 0;
+  step_.is_whole = false;
+  held_ = {.is_whole = !place_.value_or(Place{}).is_holding};
+}
+
+void DeviceClock::collect() {
+  while (marks_.size() > 1) {
+    const std::optional<std::int64_t> ns = events_->elapsed_ns(marks_[0].slot, marks_[1].slot);
+    if (!ns || is_finished_) return;
+    // Events on different streams may finish in either order.
+    credit(marks_[0], marks_[1].host_ns - marks_[0].host_ns, std::max<std::int64_t>(*ns, 0));
+    free_slots_.push_back(marks_[0].slot);
+    marks_.pop_front();
+    replay(marks_.front());
+  }
+}
+
+void DeviceClock::credit(const Mark& from, std::int64_t host_ns, std::int64_t device_ns) {
+  if (const PhaseId phase = from.place.phase; store::is_inside_step(phase)) {
+    Times& times = from.place.is_holding ? held_ : step_;
+    times.ns[phase] += device_ns;
+    times.caught_up_ns[phase] += std::clamp<std::int64_t>(host_ns - lag_ns_, 0, device_ns);
+    times.has_pass |= phase == id_of(Phase::forward);
+  }
+  lag_ns_ = std::max<std::int64_t>(lag_ns_ + device_ns - host_ns - host_ns / kDriftDivisor, 0);
+}
+
+void DeviceClock::replay(Mark& mark) {
+  for (const Action& action : std::exchange(mark.actions, {})) {
+    if (action.kind == Action::open) {
+      write_step();
+    } else if (action.kind == Action::close) {
+      step_number_ = action.number;
+    } else {
+      if (action.kind == Action::release) step_.add(held_);
+      held_ = {};
+    }
+  }
+}
+
+void DeviceClock::write_step() {
+  const Times times = std::exchange(step_, {});
+  const std::optional<std::int64_t> number = std::exchange(step_number_, std::nullopt);
+  if (!number || !times.is_whole) return;
+  store::StepFigures figures;
+  for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+    figures.add(store::device_time_field(phase), times.ns[phase]);
+  }
+  // Where no pass was seen, as in a compiled step function, `other` holds the model's own work.
+  figures.add(StepField::device_idle_ns,
+              times.caught_up_ns[id_of(Phase::data)] +
+                  (times.has_pass ? times.caught_up_ns[id_of(Phase::other)] : 0));
+  book_.amend(*number, figures);
+}
+
+void DeviceClock::finish(bool wait) {
+  if (is_finished_) return;
+  if (is_busy_) {
+    is_finished_ = true;
+    return;
+  }
+  const Raised busy(is_busy_);
+  if (wait && !marks_.empty()) events_->wait_for(marks_.back().slot);
+  collect();
+  // Nothing marks the end of the last step's tail, so the device's time ends with the step.
+  if (!std::exchange(is_finished_, true)) write_step();
+  events_.reset();
+}
+
+}  // namespace stepscope::record

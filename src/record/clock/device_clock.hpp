@@ -1,0 +1,118 @@
+// Times phases on a device that runs behind the host, without ever waiting for it.
+//
+// At each change of phase an event goes into the device's queue. The time between two events is
+// the device's time for the stretch between them. Events are read once the device has passed them,
+// so this clock replays, late, what StepClock did: the same holding, opening and closing.
+//
+// That time includes idleness. The `lag` is how far the device is behind the host at an event: it
+// grows by the device's time and shrinks by the host's, and cannot go below zero. If the host stays
+// in a stretch for longer than the lag at its start, the device has run out of earlier work. In
+// `data` and `other`, which give it next to none, the rest of the stretch is idle time.
+//
+//   host    |fwd|bwd|------- data -------|fwd|
+//   device  |--fwd--|---bwd---|~~ idle ~~|--fwd--|
+//                   <-- lag -->
+//
+// One thread at a time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "record/clock/step_times.hpp"
+
+namespace stepscope::record {
+
+/// A pool of timing events in a device's queue. Slots are numbered from 0 without gaps.
+class DeviceEvents {
+ public:
+  virtual ~DeviceEvents() = default;
+
+  /// False if the device must be left alone just now, as while a graph is captured.
+  virtual bool record(std::uint32_t slot) = 0;
+  /// Nothing until the device has passed both. It does not wait.
+  virtual std::optional<std::int64_t> elapsed_ns(std::uint32_t from, std::uint32_t to) = 0;
+  /// Called only after the last step of a run that finished.
+  virtual void wait_for(std::uint32_t slot) = 0;
+};
+
+class DeviceClock {
+ public:
+  /// Also keeps every late figure within an Amendment's reach.
+  static constexpr std::uint32_t kMaxEvents = 4096;
+
+  /// Where the time that begins now will go.
+  struct Place {
+    store::PhaseId phase = 0;
+    bool is_holding = false;  ///< StepClock holds the time of inside phases.
+
+    bool operator==(const Place&) const = default;
+  };
+
+  /// `is_holding` if some time is held already, which this clock has then missed.
+  DeviceClock(std::unique_ptr<DeviceEvents> events, StepTimes& book, bool is_holding);
+
+  // What StepClock does at one moment. An `enter` follows.
+  void open_step() { pending_.push_back({Action::open}); }
+  void close_step(std::int64_t number) { pending_.push_back({Action::close, number}); }
+  /// Held time goes to the latest step, or to none if `as` is a phase outside steps.
+  void release_held(std::optional<store::PhaseId> as);
+
+  void enter(Place place, std::int64_t now_ns);
+
+  /// Books what the device has done, or with `wait` all, and lets go of the events.
+  void finish(bool wait);
+
+ private:
+  struct Action {
+    enum Kind : std::uint8_t { open, close, release, discard } kind;
+    std::int64_t number = 0;
+  };
+
+  struct Mark {
+    std::uint32_t slot;
+    std::int64_t host_ns;
+    Place place;
+    std::vector<Action> actions;
+  };
+
+  struct Times {
+    std::array<std::int64_t, store::kStepPhaseCount> ns{};
+    std::array<std::int64_t, store::kStepPhaseCount> caught_up_ns{};
+    bool has_pass = false;
+    bool is_whole = true;
+
+    void add(const Times& other);
+  };
+
+  bool record(std::int64_t now_ns);
+  void lose_track();
+  void collect();
+  void credit(const Mark& from, std::int64_t host_ns, std::int64_t device_ns);
+  void replay(Mark& mark);
+  void write_step();
+
+  std::unique_ptr<DeviceEvents> events_;
+  StepTimes& book_;
+  bool is_busy_ = false;  ///< Inside a call of `events_`, in which a signal handler may run.
+  bool is_finished_ = false;
+
+  // As the host is.
+  std::optional<Place> place_;
+  std::vector<Action> pending_;
+  std::deque<Mark> marks_;  ///< The first has been replayed.
+  std::vector<std::uint32_t> free_slots_;
+  std::uint32_t slots_made_ = 0;
+
+  // As the device is.
+  std::int64_t lag_ns_ = 0;
+  Times held_;
+  Times step_{.is_whole = false};  ///< The latest step, with its tail.
+  std::optional<std::int64_t> step_number_;
+};
+
+}  // namespace stepscope::record

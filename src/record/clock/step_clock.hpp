@@ -1,0 +1,145 @@
+// Works out steps and phases from what hooks see and what the user says. docs/metrics.md has the
+// rules; this is how they are met.
+//
+// Every call reads the clock once, gives the time since the last call to the current phase, and
+// then changes the phase. So phases cannot overlap, and nothing is left out.
+//
+// The current phase is the innermost of the `stage`, which hooks set, and the user's scopes.
+//
+// Some time is *held*, since its phase shows only later. A fetch is `data` if a training pass
+// follows and `evaluation` if an evaluating one does. A pass in eval mode with gradients on is
+// training after all if backward follows.
+//
+// One thread at a time.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "record/clock/clock.hpp"
+#include "record/clock/device_clock.hpp"
+#include "record/clock/scan_marks.hpp"
+#include "record/clock/step_times.hpp"
+#include "record/journal.hpp"
+#include "record/sources/memory/event_queue.hpp"
+#include "record/sources/tokens/step_tokens.hpp"
+
+namespace stepscope::record {
+
+class StepClock {
+ public:
+  StepClock(AttemptClock clock, Journal& journal, memory::EventQueue& memory,
+            std::int64_t last_step, std::vector<std::int64_t> scan_steps);
+
+  // What hooks see.
+  void fetch_begin(bool makes_iterator);
+  void fetch_end(bool exhausted);
+  /// Returns whether the pass's batch should be counted.
+  bool forward_begin(bool train_mode, bool with_grad);
+  void forward_end();
+  void backward_begin();
+  void backward_end();
+  void optimizer_begin();
+  /// Returns whether that completed a step.
+  bool optimizer_end(bool skipped);
+  void saw_batch(std::span<const std::int64_t> shape, const TokenCounts& counts);
+
+  // What the user or a framework says.
+  /// Turns step detection off: only `end_step` completes a step from now on.
+  void use_explicit_steps() { explicit_steps_ = true; }
+  void begin_step();
+  void end_step(std::optional<std::int64_t> number = {});
+  void abandon_step();
+  void push(store::PhaseId phase);
+  /// Pushes `forward`, unless this is an evaluation or a checkpoint. Returns whether it did.
+  bool push_forward() {
+    if (!hooks_are_muted()) push(store::id_of(Phase::forward));
+    return !hooks_are_muted();
+  }
+  /// Returns the phase that it left; `other` if there was none to leave.
+  store::PhaseId pop();
+  /// Returns the step that they went to; nothing inside an evaluation.
+  std::optional<std::int64_t> count_tokens(const TokenCounts& counts);
+
+  /// Times phases on a device too, from now on. Only the first call has an effect.
+  void start_device_clock(std::unique_ptr<DeviceEvents> events);
+  /// `wait` is for a run that finished: after a failure the device may never answer.
+  void finish_device_clock(bool wait) {
+    if (device_) device_->finish(wait);
+  }
+
+  /// Books all time up to now, and returns now. `clean` is false if training was cut off.
+  std::int64_t finish(bool clean);
+
+  /// The step under way, or the one that comes next.
+  [[nodiscard]] std::int64_t current_step() const { return book_.last_step() + 1; }
+  [[nodiscard]] std::int64_t last_step() const { return book_.last_step(); }
+  [[nodiscard]] bool is_scanned(std::int64_t step) const { return marks_.is_scanned(step); }
+  [[nodiscard]] const store::StepFigures& totals() const { return book_.totals(); }
+  [[nodiscard]] std::int64_t now_ns() const { return clock_.now_ns(); }
+  void keep_marks_of(std::int64_t step) { marks_.keep_marks_of(step); }
+  StepTokens& tokens() { return tokens_; }
+
+ private:
+  struct Scope {
+    store::PhaseId phase = 0;
+    bool covered = false;      ///< A hook's phase is running inside it.
+    bool holds_steps = false;  ///< A step began inside it, so steps are the inner ones.
+  };
+
+  struct Held {
+    std::int64_t begin_ns = 0;
+    std::size_t scope_depth = 0;
+    std::array<std::int64_t, store::kStepPhaseCount> ns{};
+    bool has_batch = false;
+    bool has_forward = false;
+  };
+
+  [[nodiscard]] const Scope* winning_scope() const;
+  /// The user's outside phase, if one is the innermost.
+  [[nodiscard]] std::optional<store::PhaseId> outside_scope() const;
+  [[nodiscard]] store::PhaseId current_phase() const;
+  [[nodiscard]] Category category_of_new_blocks(store::PhaseId phase) const;
+  [[nodiscard]] bool hooks_are_muted() const { return sealing_scopes_ > 0; }
+
+  void advance();
+  void publish();
+  void tell_ledger(store::PhaseId phase, std::int64_t step);
+  void enter(Phase stage);
+  void leave(Phase next_stage);
+  Held& hold();
+  void release_held(std::optional<store::PhaseId> as);
+  void give_up_held();
+  void open_step();
+  void ensure_step();
+  void close_step(store::StepOutcome outcome, std::optional<std::int64_t> number);
+  void close_memory_window(store::MemoryWindow window, std::int64_t step);
+
+  AttemptClock clock_;
+  memory::EventQueue& memory_;
+  store::LivePosition& position_;
+  ScanMarks marks_;
+  StepTimes book_;
+  StepTokens tokens_;
+  std::unique_ptr<DeviceClock> device_;
+
+  std::int64_t now_ns_ = 0;
+  Phase stage_ = Phase::other;
+  std::vector<Scope> scopes_;
+  std::optional<Held> held_;
+  int sealing_scopes_ = 0;  ///< Evaluation and checkpoint scopes, inside which nothing is training.
+  std::int64_t micro_batch_ = 0;
+  std::int64_t published_step_ = 0;
+  std::uint64_t published_place_ = 0;
+  bool in_forward_ = false;
+  bool in_optimizer_ = false;
+  bool evaluated_last_ = false;
+  bool explicit_steps_ = false;
+  bool skipped_ = false;
+};
+
+}  // namespace stepscope::record

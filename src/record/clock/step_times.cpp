@@ -1,0 +1,66 @@
+#include "record/clock/step_times.hpp"
+
+#include <algorithm>
+
+namespace stepscope::record {
+namespace {
+
+/// A long phase is written in pieces, so that a reader of a live or killed run sees most of it.
+constexpr std::int64_t kLongestUnwrittenSpanNs = 1'000'000'000;
+
+}  // namespace
+
+void StepTimes::extend_span(store::PhaseId phase, std::int64_t begin_ns, std::int64_t duration_ns) {
+  if (duration_ns == 0) return;
+  was_outside_ = true;
+  if (phase != span_.phase || begin_ns != span_.begin_ns + span_.duration_ns) {
+    flush_span();
+    span_ = {phase, begin_ns, 0};
+  }
+  span_.duration_ns += duration_ns;
+  if (span_.duration_ns >= kLongestUnwrittenSpanNs) flush_span();
+}
+
+void StepTimes::flush_span() {
+  if (span_.duration_ns != 0) journal_.write(span_);
+  span_ = {};
+}
+
+void StepTimes::flush() {
+  flush_span();
+  if (!tail_.empty()) amend(last_step(), std::exchange(tail_, {}));
+}
+
+void StepTimes::open_step(std::int64_t begin_ns) {
+  previous_tail_ns_ = tail_.or_zero(store::StepField::other_ns);
+  flush();
+  step_ = {.begin_ns = begin_ns};
+  open_ = true;
+}
+
+void StepTimes::close_step(store::StepOutcome outcome, std::optional<std::int64_t> number,
+                           const store::StepFigures& counts, std::int64_t end_ns) {
+  flush_span();
+  step_.number = number.value_or(last_step() + 1);
+  step_.outcome = outcome;
+  step_.end_ns = end_ns;
+  open_ = false;
+  if (outcome != store::StepOutcome::unfinished) {
+    step_.figures.add(counts);
+    has_step_ = true;
+    last_step_.store(step_.number, std::memory_order_relaxed);
+  }
+  totals_.add(step_.figures);
+  journal_.write(step_);
+}
+
+void StepTimes::amend(std::int64_t number, const store::StepFigures& figures) {
+  totals_.add(figures);
+  journal_.write(store::Amendment{number, figures});
+}
+
+std::int64_t StepTimes::tail_shortfall_ns() const {
+  return std::max<std::int64_t>(previous_tail_ns_ - tail_.or_zero(store::StepField::other_ns), 0);
+}
+
+}  // namespace stepscope::record

@@ -1,0 +1,159 @@
+#include "record/sources/artifacts/artifact_writer.hpp"
+
+#include <condition_variable>
+#include <deque>
+
+#include "base/limits.hpp"
+#include "base/secrets.hpp"
+#include "record/clock/clock.hpp"
+#include "record/sources/artifacts/manifest.hpp"
+
+namespace stepscope::record {
+namespace {
+
+using namespace std::chrono_literals;
+using store::ArtifactNote;
+
+constexpr auto kListingWait = 100ms;
+constexpr std::size_t kMaxQueued = 1024;
+constexpr std::size_t kMaxLocationBytes = 4096;
+constexpr std::size_t kCommitDigits = 40;
+
+bool is_uri(const std::string& location) { return !location.starts_with('/'); }
+
+/// The Hub revision in "hf://org/name@revision", or in a path inside the Hub's cache.
+std::string revision_in(const std::string& location) {
+  const std::string_view mark = location.starts_with("hf://") ? "@" : "/snapshots/";
+  const std::size_t found = location.rfind(mark);
+  if (found == std::string::npos) return {};
+  const std::size_t begin = found + mark.size();
+  std::string revision = location.substr(begin, location.find('/', begin) - begin);
+  const bool is_commit = revision.size() == kCommitDigits &&
+                         revision.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return is_commit || mark == "@" ? revision : "";
+}
+
+}  // namespace
+
+/// A queue has a thread for as long as it is not empty, and its front is the one being worked on.
+struct ArtifactWriter::Shared : std::enable_shared_from_this<Shared> {
+  using Queue = std::deque<ArtifactNote>;
+  using Work = std::string (Shared::*)(ArtifactNote&) const;  // Gives a fault, or nothing.
+
+  Shared(Journal& open_journal, bool digests) : journal(open_journal), with_digests(digests) {}
+
+  std::string list(ArtifactNote& artifact) const {
+    try {
+      list_files(artifact);
+    } catch (const std::exception& error) {
+      return error.what();
+    }
+    artifact.awaits_digests = with_digests;
+    return {};
+  }
+
+  std::string digest(ArtifactNote& artifact) const {
+    artifact.awaits_digests = false;
+    if (add_digests(artifact, left_behind)) return {};
+    return "a file of '" + artifact.location + "' changed or could not be read, and has no digest";
+  }
+
+  /// With the mutex held.
+  void push(Queue& queue, Work work, ArtifactNote artifact) {
+    if (queue.size() >= kMaxQueued) {
+      artifact.awaits_digests = false;
+      journal.write(store::artifact_to_note(artifact));
+      journal.write_fault("artifacts", "artifacts came faster than their files could be read");
+      return;
+    }
+    if (queue.empty()) {
+      start_thread("stepscope-files", [self = shared_from_this(), &queue, work] {
+        self->drain(queue, work);
+      }).detach();
+    }
+    queue.push_back(std::move(artifact));
+  }
+
+  void drain(Queue& queue, Work work) {
+    std::unique_lock lock(mutex);
+    try {
+      for (; !queue.empty() && !left_behind; queue.pop_front()) {
+        ArtifactNote artifact = queue.front();
+        lock.unlock();
+        const std::string fault = (this->*work)(artifact);
+        lock.lock();
+        if (left_behind) return;
+        journal.write(store::artifact_to_note(artifact));
+        if (!fault.empty()) journal.write_fault("artifacts", fault);
+        if (artifact.awaits_digests) push(to_digest, &Shared::digest, std::move(artifact));
+      }
+    } catch (const std::exception& error) {
+      if (!lock) lock.lock();
+      if (left_behind) return;
+      queue.clear();
+      journal.write_fault("artifacts", error.what());
+    }
+    emptied.notify_all();
+  }
+
+  Journal& journal;  ///< Not to be used once `left_behind` is set.
+  const bool with_digests;
+  std::mutex mutex;
+  std::condition_variable emptied;
+  Queue to_list;
+  Queue to_digest;
+  std::atomic<bool> left_behind{false};
+};
+
+ArtifactWriter::ArtifactWriter(Journal& journal, bool with_digests)
+    : shared_(std::make_shared<Shared>(journal, with_digests)) {}
+
+ArtifactWriter::~ArtifactWriter() {
+  // In a forked child the mutex may be held for ever.
+  if (fork_.forked()) return;
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->left_behind = true;
+}
+
+void ArtifactWriter::add(bool made, const std::string& kind, const std::string& location,
+                         std::int64_t step) {
+  if (fork_.forked()) return;
+  std::unique_lock lock(shared_->mutex);
+  if (shared_->left_behind) return;
+  ArtifactNote artifact{
+      .id = ++count_,
+      .made = made,
+      .kind = kind.substr(0, kMaxNameBytes),
+      .location =
+          (is_uri(location) ? redact_text(location) : location).substr(0, kMaxLocationBytes),
+      .revision = revision_in(location),
+      .step = step,
+      .wall_ns = wall_ns()};
+  if (is_uri(location)) {
+    shared_->journal.write(store::artifact_to_note(artifact));
+    return;
+  }
+  // A queue that is still busy has cost one vain wait already.
+  const bool was_idle = shared_->to_list.empty();
+  shared_->push(shared_->to_list, &Shared::list, std::move(artifact));
+  if (was_idle)
+    shared_->emptied.wait_for(lock, kListingWait, [&] { return shared_->to_list.empty(); });
+}
+
+void ArtifactWriter::finish(std::chrono::nanoseconds timeout) {
+  if (fork_.forked()) return;
+  Shared& shared = *shared_;
+  std::unique_lock lock(shared.mutex);
+  if (shared.left_behind) return;
+  const bool done = shared.emptied.wait_for(
+      lock, timeout, [&] { return shared.to_list.empty() && shared.to_digest.empty(); });
+  shared.left_behind = true;
+  if (done) return;
+  for (const ArtifactNote& artifact : shared.to_list) {
+    shared.journal.write(store::artifact_to_note(artifact));
+  }
+  shared.journal.write_gap(
+      "artifacts", "some manifests or digests were not ready in time; raise finish_timeout_s");
+}
+
+}  // namespace stepscope::record

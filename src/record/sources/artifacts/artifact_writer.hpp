@@ -1,0 +1,38 @@
+// Records artifacts without touching their files on the training thread. One thread lists them and
+// another computes digests, so that a long digest cannot hold a listing up until the files are
+// gone.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "base/threads.hpp"
+#include "record/journal.hpp"
+
+namespace stepscope::record {
+
+class ArtifactWriter {
+ public:
+  /// `journal` must stay open until `finish` or destruction.
+  ArtifactWriter(Journal& journal, bool with_digests);
+  ArtifactWriter(const ArtifactWriter&) = delete;
+  ArtifactWriter& operator=(const ArtifactWriter&) = delete;
+  ~ArtifactWriter();
+
+  /// `location` is an absolute path, or a URI. Waits a moment for the listing, since the caller may
+  /// be about to delete the files.
+  void add(bool made, const std::string& kind, const std::string& location, std::int64_t step);
+
+  /// Waits for what is queued. Threads that take longer are left behind and write nothing more.
+  void finish(std::chrono::nanoseconds timeout);
+
+ private:
+  struct Shared;
+
+  std::shared_ptr<Shared> shared_;  // With the threads, which may outlive this.
+  ForkWatch fork_;
+  std::int64_t count_ = 0;
+};
+
+}  // namespace stepscope::record

@@ -1,0 +1,106 @@
+#include "record/sources/artifacts/manifest.hpp"
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <map>
+
+#include "base/file.hpp"
+#include "base/sha256.hpp"
+#include "stepscope/types.hpp"
+#include "store/layout.hpp"
+
+namespace stepscope::record {
+namespace {
+
+namespace fs = std::filesystem;
+using store::ArtifactFile;
+
+constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
+
+std::int64_t modified_ns(const struct stat& status) {
+  return status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+}
+
+/// Counts every file, and keeps the first by name.
+class Listing {
+ public:
+  explicit Listing(store::ArtifactNote& artifact) : artifact_(artifact) {}
+
+  void add(const fs::path& path, const std::string& name) {
+    struct stat status{};
+    if (::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return;
+    artifact_.bytes += status.st_size;
+    ++artifact_.file_count;
+    first_[name] = {name, status.st_size, modified_ns(status)};
+    name_bytes_ += name.size();
+    while (first_.size() > store::kMaxManifestFiles || name_bytes_ > store::kMaxManifestNameBytes) {
+      name_bytes_ -= first_.extract(std::prev(first_.end())).key().size();
+    }
+  }
+
+  void finish() && {
+    for (auto& [name, file] : first_) artifact_.files.push_back(std::move(file));
+    artifact_.listed = true;
+  }
+
+ private:
+  store::ArtifactNote& artifact_;
+  std::map<std::string, ArtifactFile> first_;
+  std::size_t name_bytes_ = 0;
+};
+
+std::string digest_of(const fs::path& path, const ArtifactFile& listed,
+                      const std::atomic<bool>& give_up) {
+  const File file = File::open_to_read(path);
+  if (!file) return {};
+  Sha256 digest;
+  std::string chunk;
+  for (std::int64_t offset = 0; offset < listed.bytes; offset += std::ssize(chunk)) {
+    file.read(static_cast<std::uint64_t>(offset), kChunkBytes, chunk);
+    if (chunk.empty() || give_up) return {};
+    digest.add(chunk);
+  }
+  struct stat status{};
+  const bool unchanged = ::fstat(file.fd(), &status) == 0 && status.st_size == listed.bytes &&
+                         modified_ns(status) == listed.modified_ns;
+  return unchanged ? std::move(digest).finish() : "";
+}
+
+}  // namespace
+
+void list_files(store::ArtifactNote& artifact) {
+  const fs::path root = artifact.location;
+  Listing listing(artifact);
+  std::error_code error;
+  if (fs::is_directory(root, error)) {
+    // A link to a file counts as that file, as in the Hub's cache. Links to folders could loop.
+    for (fs::recursive_directory_iterator entry(root, error), end; !error && entry != end;
+         entry.increment(error)) {
+      if (entry->path().filename() == store::kFrameworkFolder) entry.disable_recursion_pending();
+      listing.add(entry->path(), entry->path().lexically_relative(root));
+    }
+  } else if (!error) {
+    listing.add(root, root.filename());
+  }
+  if (error) {
+    throw Error("cannot list '" + artifact.location + "': " + error.message() +
+                ", so it is recorded without a manifest");
+  }
+  std::move(listing).finish();
+}
+
+bool add_digests(store::ArtifactNote& artifact, const std::atomic<bool>& give_up) {
+  const fs::path root = artifact.location;
+  std::error_code error;
+  const bool is_directory = fs::is_directory(root, error);
+  bool complete = true;
+  for (ArtifactFile& file : artifact.files) {
+    file.sha256 = digest_of(is_directory ? root / file.path : root, file, give_up);
+    complete &= !file.sha256.empty();
+  }
+  return complete;
+}
+
+}  // namespace stepscope::record

@@ -1,0 +1,100 @@
+#include "record/sources/collectives/collective_totals.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <ctime>
+
+namespace stepscope::record {
+
+CollectiveTotals::ComputeClock this_threads_compute_clock() {
+  clockid_t clock{};
+  const bool has_clock = ::pthread_getcpuclockid(::pthread_self(), &clock) == 0;
+  return [has_clock, clock]() -> std::optional<std::int64_t> {
+    timespec time{};
+    if (!has_clock || ::clock_gettime(clock, &time) != 0) return std::nullopt;
+    return std::int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+  };
+}
+
+std::optional<std::uint32_t> CollectiveTotals::add_kind(std::string op, std::string function,
+                                                        std::string dtype) {
+  const std::scoped_lock lock(mutex_);
+  if (kinds_ == store::kMaxCollectiveKinds || !recorder_.is_active()) return std::nullopt;
+  const store::CollectiveKind kind{kinds_, std::move(op), std::move(function), std::move(dtype)};
+  return recorder_.journal().write(kind) ? std::optional(kinds_++) : std::nullopt;
+}
+
+CollectiveTotals::Place CollectiveTotals::place() const {
+  const store::LivePosition& position = recorder_.journal().position();
+  return {position.step.load(std::memory_order_relaxed),
+          static_cast<store::PhaseId>(position.phase.load(std::memory_order_relaxed))};
+}
+
+store::Collectives& CollectiveTotals::record_for(std::int64_t step) {
+  if (step != pending_.step || pending_.calls.size() == store::kMaxCallsPerRecord) write_pending();
+  pending_.step = step;
+  return pending_;
+}
+
+void CollectiveTotals::write_pending() {
+  if (!pending_.calls.empty() || !pending_.times.empty()) recorder_.journal().write(pending_);
+  pending_.calls.clear();
+  pending_.times = {};
+}
+
+store::PhaseId CollectiveTotals::add_call(std::uint32_t kind, std::int64_t bytes,
+                                          std::int64_t input_elements) {
+  if (!recorder_.is_active()) return store::id_of(Phase::shutdown);
+  const std::scoped_lock lock(mutex_);
+  const Place now = place();
+  if (!store::is_inside_step(now.phase)) return now.phase;
+  if (!keeps_sizes_ && !recorder_.steps().is_scanned(now.step)) input_elements = 0;
+  std::vector<store::CollectiveCalls>& all = record_for(now.step).calls;
+  auto calls = std::ranges::find_if(all, [&](const store::CollectiveCalls& known) {
+    return known.kind == kind && known.input_elements == input_elements;
+  });
+  if (calls == all.end()) calls = all.insert(calls, {kind, 0, 0, input_elements});
+  ++calls->count;
+  calls->bytes += bytes;
+  return now.phase;
+}
+
+void CollectiveTotals::turn_stretch() {
+  const Stretch next{place(), recorder_.steps().now_ns(), compute_ns_()};
+  if (stretch_ && store::is_inside_step(stretch_->place.phase)) {
+    const Stretch ended = *stretch_;
+    const std::int64_t length_ns = next.begin_ns - ended.begin_ns;
+    store::CommunicationTimes& times = record_for(ended.place.step).times;
+    times.add(store::CommunicationField::in_flight_ns, length_ns);
+    if (next.compute_begin_ns && ended.compute_begin_ns) {
+      const std::int64_t hidden_ns = *next.compute_begin_ns - *ended.compute_begin_ns;
+      times.add(store::exposed_field(ended.place.phase),
+                std::max<std::int64_t>(length_ns - hidden_ns, 0));
+    }
+  }
+  stretch_ = in_flight_ > 0 ? std::optional(next) : std::nullopt;
+}
+
+void CollectiveTotals::work_began() {
+  if (!recorder_.is_active()) return;
+  const std::scoped_lock lock(mutex_);
+  ++in_flight_;
+  turn_stretch();
+}
+
+void CollectiveTotals::work_ended() {
+  if (!recorder_.is_active()) return;
+  const std::scoped_lock lock(mutex_);
+  in_flight_ = std::max(in_flight_ - 1, 0);
+  turn_stretch();
+}
+
+void CollectiveTotals::flush() {
+  if (!recorder_.is_active()) return;
+  const std::scoped_lock lock(mutex_);
+  if (stretch_) turn_stretch();
+  write_pending();
+}
+
+}  // namespace stepscope::record

@@ -1,0 +1,76 @@
+// Adds up the collectives of each step, and the time for which they were under way.
+//
+// Collectives overlap, so time is counted while at least one is in flight. The *exposed* part of it
+// is what compute did not hide: the stretch's length, less the time that the training thread spent
+// running in it.
+//
+// Any thread may call anything.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "record/recorder.hpp"
+#include "store/job_records.hpp"
+
+namespace stepscope::record {
+
+class CollectiveTotals {
+ public:
+  /// The time for which the training thread has run, if that can be read.
+  using ComputeClock = std::function<std::optional<std::int64_t>()>;
+
+  CollectiveTotals(Recorder& recorder, ComputeClock compute_ns)
+      : recorder_(recorder), compute_ns_(std::move(compute_ns)) {}
+
+  /// Nothing once there are kMaxCollectiveKinds.
+  std::optional<std::uint32_t> add_kind(std::string op, std::string function, std::string dtype);
+  /// Keeps the size of each call in every step, and not only in scanned ones.
+  void keep_sizes() { keeps_sizes_ = true; }
+
+  /// One call, which counts if the training thread is in a step. Returns the phase that it is in.
+  store::PhaseId add_call(std::uint32_t kind, std::int64_t bytes, std::int64_t input_elements);
+
+  /// A back end began or finished the work of one call.
+  void work_began();
+  void work_ended();
+
+  /// Writes what has been gathered.
+  void flush();
+
+ private:
+  struct Place {
+    std::int64_t step = 0;
+    store::PhaseId phase = 0;
+  };
+
+  struct Stretch {
+    Place place;
+    std::int64_t begin_ns = 0;
+    std::optional<std::int64_t> compute_begin_ns;
+  };
+
+  [[nodiscard]] Place place() const;
+  store::Collectives& record_for(std::int64_t step);
+  void write_pending();
+  /// Books the stretch so far, and begins another if work is still in flight.
+  void turn_stretch();
+
+  Recorder& recorder_;
+  ComputeClock compute_ns_;
+  std::atomic<bool> keeps_sizes_{false};
+
+  std::mutex mutex_;
+  std::uint32_t kinds_ = 0;
+  store::Collectives pending_;
+  int in_flight_ = 0;
+  std::optional<Stretch> stretch_;
+};
+
+/// The clock of the calling thread, for any thread to read.
+CollectiveTotals::ComputeClock this_threads_compute_clock();
+
+}  // namespace stepscope::record

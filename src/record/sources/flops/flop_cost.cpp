@@ -1,0 +1,58 @@
+#include "record/sources/flops/flop_cost.hpp"
+
+#include <algorithm>
+
+namespace stepscope::record {
+namespace {
+
+bool is_among_tokens(const FlopTerm& term) {
+  return term.scale == Scale::pairs && term.stream == Stream::tokens && term.keys == Stream::tokens;
+}
+
+}  // namespace
+
+FlopCost FlopCost::of_pass(std::span<const FlopTerm> terms, double added_tokens, BatchSize size) {
+  size.document_pairs.reset();
+  FlopCost cost(terms, added_tokens);
+  for (FlopTerm& term : cost.terms_) term.flops /= std::max(cost.units(term, size), 1.0);
+  return cost;
+}
+
+double FlopCost::units(const FlopTerm& term, const BatchSize& size) const {
+  if (size.document_pairs && is_among_tokens(term)) return *size.document_pairs;
+  const auto length = [&](Stream stream) {
+    return size[stream].length + (stream == Stream::tokens ? added_tokens_ : 0);
+  };
+  const double rows = size[term.stream].rows;
+  if (term.scale == Scale::rows) return rows;
+  return rows * length(term.stream) * (term.scale == Scale::pairs ? length(term.keys) : 1);
+}
+
+std::optional<double> FlopCost::of(const BatchSize& size) const {
+  double flops = 0;
+  for (const FlopTerm& term : terms_) {
+    if (size[term.stream].rows <= 0 || size[term.keys].rows <= 0) return std::nullopt;
+    flops += term.flops * units(term, size);
+  }
+  return flops;
+}
+
+std::optional<double> FlopCost::of(const TokenCounts& counts) const {
+  const bool needs_rows =
+      added_tokens_ > 0 || std::ranges::any_of(terms_, [](const FlopTerm& term) {
+        return term.scale != Scale::positions;
+      });
+  const auto rows = static_cast<double>(needs_rows ? counts.samples.value_or(0) : 1);
+  if (!counts.slots || rows <= 0) return std::nullopt;
+  BatchSize size;
+  size[Stream::tokens] = {rows, static_cast<double>(*counts.slots) / rows};
+  return of(size);
+}
+
+double FlopCost::per_document_pair() const {
+  double flops = 0;
+  for (const FlopTerm& term : terms_) flops += is_among_tokens(term) ? term.flops : 0;
+  return flops;
+}
+
+}  // namespace stepscope::record

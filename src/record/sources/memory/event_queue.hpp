@@ -1,0 +1,142 @@
+// Carries allocations, frees and phase changes, in one order, from any thread to the ledger.
+//
+// A producer claims a slot by advancing `head`, fills it, and publishes it by storing its second
+// word, which is never zero. The consumer zeroes that word as it passes. Nothing here locks or
+// allocates, since producers may be inside an allocator. The ledger's hash table stays out of the
+// hook on purpose: a lock and a lookup there cost twice as much as appending and replaying later.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "base/threads.hpp"
+#include "record/sources/memory/device_levels.hpp"
+#include "store/records.hpp"
+
+namespace stepscope::memory {
+
+enum class EventKind : std::uint8_t {
+  allocate = 1,        ///< subject: address; value: bytes.
+  allocate_with_grad,  ///< The same while autograd records, which in backward is recomputation.
+  free,                ///< subject: address; value: bytes, on a device.
+  categorize,          ///< subject: address; value: Category.
+  claim_batch,         ///< subject: address of a model input, which is then no temporary.
+  seed,                ///< subject: address; value: bytes << 3 | Category.
+  seeds_complete,      ///< Seeded blocks that were not seeded again since the last one are gone.
+  phase,               ///< subject: step; value: PhaseId << 3 | the Category of new blocks.
+  boundary,            ///< subject: step; value: MemoryWindow.
+  restart,             ///< Forget every block. value: the losses that this makes good.
+  pause,               ///< Forget every block, and report nothing until a restart.
+  module,              ///< subject: time; value: the ModuleId of new blocks. Scanned steps only.
+  assign,              ///< subject: address; value: ModuleId.
+  force,  ///< subject: 1 to give new blocks the Category in value, whatever the phase; 0 to stop.
+  leave_host,  ///< A `pause`, after which blocks are a device's and the host's peaks do not count.
+  total,       ///< value: the bytes that a device's allocator has handed out.
+};
+
+struct Event {
+  EventKind kind;
+  std::uint64_t subject = 0;
+  std::uint64_t value = 0;  ///< 56 bits.
+};
+
+inline constexpr unsigned kCategoryBits = 3;
+
+constexpr std::uint64_t with_category(std::uint64_t value, Category category) {
+  return value << kCategoryBits | store::index_of(category);
+}
+
+constexpr Category category_in(std::uint64_t value) {
+  return static_cast<Category>(value & ((1U << kCategoryBits) - 1));
+}
+
+class EventQueue {
+ public:
+  static constexpr std::size_t kCapacity = std::size_t{1} << 16;
+
+  /// A queue is never freed, only reused: a hook on another thread may still be inside `push`
+  /// when its run closes.
+  struct Recycle {
+    void operator()(EventQueue* queue) const;
+  };
+  using Handle = std::unique_ptr<EventQueue, Recycle>;
+  static Handle acquire();
+
+  [[gnu::always_inline]] void push(const Event& event) {
+    std::uint64_t index = head_.load(std::memory_order_relaxed);
+    do {
+      if (index >= tail_.load(std::memory_order_acquire) + kCapacity && !wait_for_room(index))
+        return;
+    } while (!head_.compare_exchange_weak(index, index + 1, std::memory_order_relaxed));
+    // The next exchange waits for this store, so a cache miss here would be paid in full.
+    prefetch_to_write(slots_[(index + kPrefetchSlots) % kCapacity]);
+    Slot& slot = slots_[index % kCapacity];
+    slot.subject = event.subject;
+    slot.word.store(event.value << 8 | static_cast<std::uint64_t>(event.kind),
+                    std::memory_order_release);
+    if (index % (kCapacity / 2) == 0) bell_.ring();
+  }
+
+  /// Hands `consume` the events published so far. One thread at a time.
+  template <class Consume>
+  void drain(Consume consume) {
+    std::uint64_t index = tail_.load(std::memory_order_relaxed);
+    for (const std::uint64_t end = pushed(); index < end; ++index) {
+      Slot& slot = slots_[index % kCapacity];
+      const std::uint64_t word = slot.word.load(std::memory_order_acquire);
+      if (word == 0) break;
+      consume(Event{static_cast<EventKind>(word & 0xFF), slot.subject, word >> 8});
+      slot.word.store(0, std::memory_order_relaxed);
+    }
+    tail_.store(index, std::memory_order_release);
+  }
+
+  [[nodiscard]] std::uint64_t pushed() const { return head_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t drained() const { return tail_.load(std::memory_order_acquire); }
+  /// How many events found no room.
+  [[nodiscard]] std::uint64_t losses() const { return losses_.load(); }
+  void count_loss() { ++losses_; }
+  /// Grad mode matters only in backward, and asking torch for it costs as much as a push.
+  void set_in_backward(bool inside) { in_backward_.store(inside, std::memory_order_relaxed); }
+  [[nodiscard]] bool in_backward() const { return in_backward_.load(std::memory_order_relaxed); }
+  /// They live here because a queue is never freed.
+  DeviceLevels& device_levels() { return device_levels_; }
+  /// Rung when the queue wants draining.
+  Wakeup& bell() { return bell_; }
+
+ private:
+  static constexpr std::size_t kPrefetchSlots = 16;
+
+  struct Slot {
+    std::uint64_t subject;
+    std::atomic<std::uint64_t> word;
+  };
+
+  static void prefetch_to_write(const Slot& slot) {
+#ifdef __x86_64__  // Without -mprfchw the builtin only reads, and the line is fetched twice.
+    asm("prefetchw %0" : : "m"(slot));
+#else
+    __builtin_prefetch(&slot, 1);
+#endif
+  }
+
+  EventQueue() = default;
+  bool wait_for_room(std::uint64_t index);
+
+  alignas(64) std::atomic<std::uint64_t> head_{0};
+  std::atomic<std::uint64_t> tail_{0};
+  std::atomic<std::uint64_t> losses_{0};
+  std::atomic<std::uint64_t> stalled_at_{~std::uint64_t{0}};
+  std::atomic<bool> in_backward_{false};
+  std::atomic<bool> in_use_{true};
+  EventQueue* older_ = nullptr;
+  ForkWatch fork_;
+  Wakeup bell_;
+  DeviceLevels device_levels_;
+  alignas(64) std::array<Slot, kCapacity> slots_{};
+};
+
+}  // namespace stepscope::memory

@@ -1,0 +1,71 @@
+// The ledger's extra work for a scanned step: the peak by module, and the curve within the step.
+#include <algorithm>
+#include <map>
+
+#include "record/sources/memory/ledger.hpp"
+
+namespace stepscope::memory {
+namespace {
+
+constexpr std::size_t kScannedBlocksKept = 64;
+constexpr std::size_t kMaxCurvePoints = 512;
+
+}  // namespace
+
+void Ledger::enter_module(std::int64_t time_ns, std::uint16_t module) {
+  module_ = module;
+  books_.scanned_step = place_.step;
+  if (books_.stretches.size() == kMaxWindowChanges) return;
+  books_.stretches.push_back(
+      {static_cast<std::uint32_t>(books_.changes.size()), place_.phase, time_ns});
+}
+
+std::vector<store::CurvePoint> Ledger::curve_from(store::BytesByCategory live) const {
+  const std::vector<Stretch>& stretches = books_.stretches;
+  const std::size_t merged = stretches.size() / kMaxCurvePoints + 1;
+  std::vector<store::CurvePoint> curve;
+  std::size_t done = 0;
+  const auto run_next = [&] {
+    const std::uint32_t change = books_.changes[done++];
+    books_.blocks[change >> 1].count_in(live, (change & 1) != 0 ? -1 : 1);
+  };
+  while (done < stretches.front().changes) run_next();
+  for (std::size_t i = 0; i < stretches.size(); ++i) {
+    const Stretch& stretch = stretches[i];
+    if (i % merged == 0 || stretch.phase != curve.back().phase || i + 1 == stretches.size()) {
+      curve.push_back({stretch.time_ns, stretch.phase, live});
+    }
+    const std::size_t end =
+        i + 1 < stretches.size() ? stretches[i + 1].changes : books_.changes.size();
+    while (done < end) {
+      run_next();
+      if (store::total(live) > store::total(curve.back().bytes)) curve.back().bytes = live;
+    }
+  }
+  curve.resize(std::min(curve.size(), store::kMaxModules));
+  return curve;
+}
+
+store::ScannedMemory Ledger::scanned_memory(const store::BytesByCategory& at_start) const {
+  store::ScannedMemory scan{books_.scanned_step, books_.peak_bytes, books_.peak_place.phase};
+  std::map<store::ModuleId, store::BytesByCategory> by_module;
+  std::int64_t known_bytes = 0;
+  for (const Block& block : books_.blocks) {
+    if (!is_alive_at_peak(block)) continue;
+    block.count_in(by_module[block.module], 1);
+    known_bytes += block.bytes;
+    const auto smaller =
+        std::ranges::upper_bound(scan.largest, block.described().bytes, std::greater(),
+                                 [](const store::ScannedBlock& kept) { return kept.block.bytes; });
+    scan.largest.insert(smaller, {block.described(), block.module});
+    if (scan.largest.size() > kScannedBlocksKept) scan.largest.pop_back();
+  }
+  if (const std::int64_t unseen_bytes = books_.peak_bytes - known_bytes; unseen_bytes > 0) {
+    by_module[store::kNoModule][store::index_of(Category::other)] += unseen_bytes;
+  }
+  for (const auto& [module, bytes] : by_module) scan.at_peak.push_back({module, bytes});
+  scan.curve = curve_from(at_start);
+  return scan;
+}
+
+}  // namespace stepscope::memory

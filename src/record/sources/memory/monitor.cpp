@@ -1,0 +1,141 @@
+#include "record/sources/memory/monitor.hpp"
+
+#include "system/process.hpp"
+
+namespace stepscope::record {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::steady_clock;
+using store::SampleField;
+
+constexpr auto kReplayPeriod = 250ms;
+constexpr auto kSamplePeriod = 1s;
+/// How stale the last known memory may get during a long step or evaluation.
+constexpr auto kProvisionalPeriod = 2s;
+
+}  // namespace
+
+Monitor::Monitor(AttemptClock clock, Journal& journal, memory::EventQueue& queue)
+    : clock_(clock),
+      journal_(journal),
+      queue_(queue),
+      ledger_([this](const memory::WindowReport& report) { write(report); }) {
+  sample();
+  thread_ = start_thread("stepscope-watch", [this] {
+    try {
+      run();
+    } catch (const std::exception& error) {
+      journal_.write_fault("memory", std::string("the ledger stopped: ") + error.what());
+    }
+  });
+}
+
+Monitor::~Monitor() {
+  stopping_ = true;
+  queue_.bell().ring();
+  thread_.join();
+}
+
+void Monitor::catch_up() const {
+  const std::uint64_t end = queue_.pushed();
+  queue_.bell().ring();
+  wait_briefly([&] { return queue_.drained() >= end; });
+}
+
+void Monitor::run() {
+  auto next_sample = steady_clock::now() + kSamplePeriod;
+  while (!stopping_) {
+    queue_.bell().wait(kReplayPeriod);
+    replay();
+    const auto now = steady_clock::now();
+    if (ledger_.is_at_new_high() || now - last_report_ >= kProvisionalPeriod) {
+      ledger_.report_provisional();
+    }
+    if (now >= next_sample) {
+      sample();
+      journal_.write(journal_.position().load());
+      next_sample = now + kSamplePeriod;
+    }
+  }
+  replay();
+  sample();
+}
+
+void Monitor::replay() {
+  queue_.drain([this](const memory::Event& event) {
+    if (event.kind == memory::EventKind::restart) losses_made_good_ = event.value;
+    if (event.kind == memory::EventKind::leave_host) {
+      peak_bytes_ = 0;
+      journal_.write(store::DeviceMemoryBegins{windows_written_});
+    }
+    ledger_.apply(event);
+  });
+  write_allocator_state();
+  parameters_freed_ = ledger_.parameters_freed();
+  if (queue_.losses() > 0) {
+    journal_.write_fault("memory.steps",
+                         "allocations came faster than they could be recorded, so memory is "
+                         "unknown for some steps");
+  }
+  if (ledger_.overflowed()) {
+    journal_.write_fault("memory.blocks",
+                         "over " + std::to_string(memory::Ledger::kMaxLiveBlocks) +
+                             " blocks were alive, so memory is unknown from then on");
+  }
+}
+
+void Monitor::write(const memory::WindowReport& report) {
+  if (needs_restart()) return;
+  last_report_ = steady_clock::now();
+  const bool is_closed = report.memory.window != store::MemoryWindow::provisional;
+  if (is_closed) peak_bytes_ = std::max(peak_bytes_.load(), store::total(report.memory.at_peak));
+  if (journal_.write(report.memory)) {
+    if (is_closed) ++windows_written_;
+    if (!report.largest.blocks.empty()) journal_.write(report.largest);
+  }
+  if (report.scan) journal_.write(*report.scan);
+}
+
+void Monitor::write_counted(const store::Memory& memory) {
+  peak_bytes_ = std::max(peak_bytes_.load(), store::total(memory.at_peak));
+  journal_.write(memory);
+}
+
+void Monitor::write_allocator_state() {
+  using store::AllocatorField;
+  const memory::DeviceLevels& levels = queue_.device_levels();
+  store::AllocatorState state;
+  if (const std::int64_t peak = levels.peak_reserved; peak >= 0) {
+    state.figures.add(AllocatorField::peak_reserved_bytes, peak);
+  }
+  if (const std::int64_t refused = levels.refused; refused >= 0) {
+    state.figures.add(AllocatorField::refused_bytes, refused);
+    state.figures.add(AllocatorField::allocated_at_refusal_bytes,
+                      levels.allocated_at_refusal.load());
+    state.figures.add(AllocatorField::reserved_at_refusal_bytes, levels.reserved_at_refusal.load());
+  }
+  if (state.figures != allocator_written_.figures && journal_.write(state)) {
+    allocator_written_ = state;
+  }
+}
+
+void Monitor::sample() {
+  const system::ProcessUsage usage = system::process_usage();
+  store::Sample sample{clock_.now_ns()};
+  sample.figures.add(SampleField::cpu_ns, usage.cpu_ns);
+  sample.figures.add(SampleField::rss_bytes, usage.rss_bytes);
+  sample.figures.add(SampleField::peak_rss_bytes, usage.peak_rss_bytes);
+  sample.figures.add(SampleField::read_bytes, usage.read_bytes);
+  sample.figures.add(SampleField::written_bytes, usage.written_bytes);
+  if (const std::optional<system::MemoryBudget> budget = limit_.read()) {
+    sample.figures.add(SampleField::memory_used_bytes, budget->used_bytes);
+    sample.figures.add(SampleField::memory_limit_bytes, budget->limit_bytes);
+  }
+  if (const std::int64_t dropped = journal_.dropped_records(); dropped > 0) {
+    sample.figures.add(SampleField::dropped_records, dropped);
+  }
+  journal_.write(sample);
+}
+
+}  // namespace stepscope::record

@@ -1,0 +1,59 @@
+// The background thread that replays allocations into the ledger and samples the system. It never
+// touches the disk, so a stalled one costs no allocation event.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <thread>
+
+#include "record/clock/clock.hpp"
+#include "record/journal.hpp"
+#include "record/sources/memory/event_queue.hpp"
+#include "record/sources/memory/ledger.hpp"
+#include "store/device_records.hpp"
+#include "system/memory_limit.hpp"
+
+namespace stepscope::record {
+
+class Monitor {
+ public:
+  Monitor(AttemptClock clock, Journal& journal, memory::EventQueue& queue);
+  Monitor(const Monitor&) = delete;
+  Monitor& operator=(const Monitor&) = delete;
+  /// Takes in the last events and a last sample.
+  ~Monitor();
+
+  /// Whether events were lost, so that the ledger is void until it is restarted and seeded.
+  [[nodiscard]] bool needs_restart() const { return queue_.losses() != losses_made_good_; }
+  [[nodiscard]] std::uint64_t parameters_freed() const { return parameters_freed_; }
+  /// The highest peak of the windows that have closed; 0 if there is none.
+  [[nodiscard]] std::int64_t peak_bytes() const { return peak_bytes_; }
+  /// Waits, briefly, until the events so far are in the ledger.
+  void catch_up() const;
+  /// Writes a window that comes from torch's counters, while the ledger is paused.
+  void write_counted(const store::Memory& memory);
+
+ private:
+  void run();
+  void replay();
+  void write(const memory::WindowReport& report);
+  void sample();
+  void write_allocator_state();
+
+  AttemptClock clock_;
+  Journal& journal_;
+  memory::EventQueue& queue_;
+  memory::Ledger ledger_;
+  system::MemoryLimit limit_;
+  std::chrono::steady_clock::time_point last_report_ = std::chrono::steady_clock::now();
+  std::uint64_t windows_written_ = 0;
+  store::AllocatorState allocator_written_;
+  std::atomic<std::uint64_t> losses_made_good_{0};
+  std::atomic<std::uint64_t> parameters_freed_{0};
+  std::atomic<std::int64_t> peak_bytes_{0};
+  std::atomic<bool> stopping_{false};
+  std::thread thread_;
+};
+
+}  // namespace stepscope::record

@@ -1,0 +1,53 @@
+// What the allocator taps share.
+#pragma once
+
+#include <atomic>
+#include <optional>
+#include <string_view>
+
+#include "record/sources/memory/event_queue.hpp"
+#include "system/import_patch.hpp"
+
+namespace stepscope::memory {
+
+/// One patched import. The original is never cleared, since a call may be under way.
+struct Hook {
+  const char* symbol;
+  std::atomic<void*> original{nullptr};
+  std::optional<system::ImportPatch> patch{};
+
+  template <class Function>
+  [[nodiscard]] Function* next() const {
+    return reinterpret_cast<Function*>(original.load(std::memory_order_relaxed));
+  }
+
+  bool install(std::string_view library, void* replacement) {
+    if (patch) return true;  // Left in place by `remove` or by a fork.
+    patch = system::ImportPatch::find(library, symbol);
+    if (!patch) return false;
+    original = patch->original();
+    return patch->apply(replacement);
+  }
+
+  void remove() {
+    if (patch && patch->undo()) patch.reset();
+  }
+};
+
+/// Asks torch whether autograd records on the allocating thread.
+struct GradMode {
+  std::atomic<bool (*)()> is_enabled{nullptr};
+
+  void find(std::string_view library) {
+    is_enabled = reinterpret_cast<bool (*)()>(
+        system::find_symbol(library, "_ZN3c108GradMode10is_enabledEv"));
+  }
+
+  [[nodiscard]] EventKind allocation_kind(const EventQueue& queue) const {
+    const auto ask = is_enabled.load(std::memory_order_relaxed);
+    return queue.in_backward() && ask != nullptr && ask() ? EventKind::allocate_with_grad
+                                                          : EventKind::allocate;
+  }
+};
+
+}  // namespace stepscope::memory
