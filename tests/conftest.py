@@ -47,5 +47,5 @@ def either_way(request, monkeypatch):
     """FLOPs come from following a pass, and then from the model's layers."""
     if request.param == "layers":
         monkeypatch.setattr(
-            "stepscope._torch.flops.pricing._why_not_traced", lambda _: "it is compiled"
+            "stepscope._torch.flops.estimator._why_not_traced", lambda _: "it is compiled"
         )

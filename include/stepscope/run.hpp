@@ -65,7 +65,8 @@ class Run {
   Scope step();
   /// Gives time to a phase. Phases nest, and the innermost wins.
   Scope phase(Phase phase);
-  Scope phase(std::string_view name);
+  /// A phase of your own lies between steps, unless `in_step`. A name's first use decides.
+  Scope phase(std::string_view name, bool in_step = false);
 
   /// Adds a batch to the current step.
   void count_tokens(const TokenCounts& counts);

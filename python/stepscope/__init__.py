@@ -4,9 +4,10 @@
 """
 
 from stepscope import _core
+from stepscope._adapter import Adapter
 from stepscope._recorded import RecordedRun, load
 from stepscope._recording import start
 from stepscope._run import Run
 
 __version__: str = _core.version
-__all__ = ["RecordedRun", "Run", "__version__", "load", "start"]
+__all__ = ["Adapter", "RecordedRun", "Run", "__version__", "load", "start"]

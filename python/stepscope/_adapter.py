@@ -1,10 +1,13 @@
-"""What the callbacks of all frameworks share: their options, and a run for each training."""
+"""The base class of every framework's callback: its options, and a run for each training."""
 
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
 
+from stepscope import _core
 from stepscope._config import plain_config
 from stepscope._options import is_disabled, resolve_options
 from stepscope._recording import RecordingRun
@@ -12,12 +15,30 @@ from stepscope._run import Run
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from pathlib import Path
 
 _NOT_ENDED = "the Trainer stopped without ending its training"
 
 
+def _version_of(module_name: str) -> str:
+    package = sys.modules.get(module_name.partition(".")[0])
+    return str(getattr(package, "__dict__", {}).get("__version__", ""))
+
+
+def _library_class(trainer: object) -> type:
+    """Settings are those of the library's trainer from which a script's own is derived."""
+    return next((k for k in type(trainer).__mro__ if _version_of(k.__module__)), type(trainer))
+
+
 class Adapter:
+    """Derive a framework's callback from this, and call its methods from the framework's events.
+
+    It records into `directory`, by default `_stepscope` in the framework's output directory.
+    `config` is kept beside the framework's own. The options are `stepscope.start`'s.
+    """
+
+    framework: ClassVar[str] = ""
+    """The name under which the framework is imported. Advice is given in its terms."""
+
     def __init__(
         self, directory: str | os.PathLike[str] | None = None, *, config: Any = None, **options: Any
     ) -> None:
@@ -32,20 +53,49 @@ class Adapter:
         """The current or last run, for your own `log` and `phase`. A no-op before training."""
         return self._run or Run()
 
+    def start_run(
+        self,
+        trainer: object,
+        output_directory: str | os.PathLike[str],
+        *,
+        config: Any = None,
+        resume_from_step: int | None = None,
+    ) -> Run:
+        """Call it when training begins, and then `watch` on the run that it returns."""
+        settings = plain_config(config)
+        return self._start(trainer, output_directory, settings, resume_from_step) or Run()
+
+    def begin_step(self) -> None:
+        """Only for a framework that tells of its steps. It turns step detection off."""
+        if self._run is not None:
+            self._run.recorder.hooks.begin_step()
+
+    def end_step(self, number: int | None = None) -> None:
+        """`number` is the framework's own count of completed steps."""
+        if self._run is not None:
+            self._run.recorder.hooks.end_step(number)
+
+    def end_run(self, error: BaseException | None = None) -> None:
+        """Call it when training ends, with the exception that ended it if one did."""
+        if self._run is not None:
+            self._run.end(error)
+
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_run": None}
 
     def _start(
         self,
-        default_directory: Path,
+        trainer: object,
+        output_directory: str | os.PathLike[str],
         framework_config: dict[str, Any],
+        resume_from_step: int | None,
         others: Sequence[Adapter] = (),
-        **joining: Any,
+        run_id: str = "",
     ) -> RecordingRun | None:
-        """Starts a run. `others` share it, and add their scanned steps, timing log and config."""
+        """`others` share the run, and add their scanned steps, timing log and config."""
         if self._disabled:
             return None
-        self._end(RuntimeError(_NOT_ENDED))
+        self.end_run(RuntimeError(_NOT_ENDED))
         options, config = self._options, framework_config | self._config
         for other in others:
             config = other._config | config
@@ -53,12 +103,18 @@ class Adapter:
                 scan_step=options.scan_step + other._options.scan_step,
                 timing_log=options.timing_log or other._options.timing_log,
             )
-        run = RecordingRun(self._directory or default_directory, options, config=config, **joining)
-        run.error_if_left_open = RuntimeError(_NOT_ENDED)
+        directory = self._directory or Path(output_directory, _core.FRAMEWORK_FOLDER)
+        run = RecordingRun(
+            directory, options, config=config, resume_from_step=resume_from_step, run_id=run_id
+        )
         for adapter in (self, *others):
             adapter._run = run
+        run.error_if_left_open = RuntimeError(_NOT_ENDED)
+        run.training_began()
+        kind = _library_class(trainer)
+        run.note_framework(
+            self.framework or kind.__module__.partition(".")[0],
+            "" if trainer is None else f"{kind.__module__}.{kind.__qualname__}",
+            _version_of(self.framework) or _version_of(kind.__module__),
+        )
         return run
-
-    def _end(self, error: BaseException | None) -> None:
-        if self._run is not None:
-            self._run.end(error)

@@ -11,6 +11,8 @@ from collections.abc import Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from typing import Any
 
+from stepscope._interrupts import raise_if_users
+
 # One level past the core's limit, so that the core refuses it, in its own words.
 _TOO_DEEP = 65
 _LONGEST_ARRAY = 1000
@@ -96,7 +98,8 @@ def _plain(value: Any, parents: tuple[int, ...], budget: _Budget) -> Any:
         return budget.spend(_leaf(value))
     except _TooLargeError:
         raise
-    except Exception:  # A setting whose own code fails is not worth the run.
+    except Exception as error:  # A setting whose own code fails is not worth the run.
+        raise_if_users(error)
         return budget.spend(f"<{type(value).__name__}>")
 
 

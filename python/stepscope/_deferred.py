@@ -3,31 +3,45 @@
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from stepscope import _core, _device_failure
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from torch import Tensor
+
     from stepscope._core import Recorder
+    from stepscope._torch.transfer import Transfer
 
 _MOST_IN_FLIGHT = 2048
 
 
-class Transfer(Protocol):
-    def is_ready(self) -> bool: ...
-
-    def result(self) -> Any:
-        """The value. It waits if the value is not ready."""
+class _Waiting(NamedTuple):
+    transfer: Transfer
+    deliver: Callable[[Any], object]
+    earliest_step: int  # That it may belong to.
 
 
 class Deferred:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self.waiting: deque[tuple[Transfer, Callable[[Any], object]]] = deque()
+        self._waiting: deque[_Waiting] = deque()
 
-    def add(self, transfer: Transfer, deliver: Callable[[Any], object]) -> None:
-        if len(self.waiting) < _MOST_IN_FLIGHT:
-            self.waiting.append((transfer, deliver))
+    def close(self) -> None:
+        if _device_failure.error is not None:  # Freeing an event is a call to the device.
+            _core.keep_forever(self._waiting)
+
+    def add(self, tensor: Tensor, deliver: Callable[[Any], object]) -> None:
+        """Starts a copy of `tensor`, and calls `deliver` with its `tolist()` once that is here."""
+        from stepscope._torch import transfer
+
+        if _device_failure.error is not None:
+            return
+        if len(self._waiting) < _MOST_IN_FLIGHT:
+            step = self._recorder.last_step
+            self._waiting.append(_Waiting(transfer.to_host(tensor), deliver, step))
         else:
             self._recorder.fault(
                 "device values", f"over {_MOST_IN_FLIGHT} were waiting, and later ones were dropped"
@@ -35,7 +49,14 @@ class Deferred:
         self.deliver_ready()
 
     def deliver_ready(self, *, wait: bool = False) -> None:
-        """Delivers in the order of `add`."""
-        while self.waiting and (wait or self.waiting[0][0].is_ready()):
-            transfer, deliver = self.waiting.popleft()
-            deliver(transfer.result())
+        """Delivers in the order of `add`. Any thread that logs may call it."""
+        waiting = self._waiting
+        while waiting and _device_failure.error is None:
+            first = waiting[0]
+            if not (wait or first.transfer.is_ready()):
+                self._recorder.await_counts(first.earliest_step)
+                return
+            if waiting and waiting[0] is first:  # Unless another thread took it meanwhile.
+                waiting.popleft()
+                first.deliver(first.transfer.result())
+        self._recorder.await_counts(None)

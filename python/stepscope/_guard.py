@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import os
-import signal
 import sys
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from stepscope import _device_failure
 from stepscope._config import clean_text
+from stepscope._interrupts import ignoring, raise_if_users
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -20,31 +21,23 @@ strict = os.environ.get("_STEPSCOPE_STRICT") == "1"
 
 
 def describe(error: BaseException) -> str:
-    try:
+    message = ""
+    with ignoring(Exception):
         message = str(error)
-    except Exception:
-        message = ""
     return clean_text(type(error).__name__ + (f": {message}" if message else ""))
 
 
-def _came_from_signal_handler(error: Exception) -> bool:
-    """A signal handler runs on top of whatever code is running, and its exception is the user's."""
-    handlers = (signal.getsignal(number) for number in signal.valid_signals())
-    functions = (getattr(handler, "func", handler) for handler in handlers)
-    codes = {getattr(function, "__code__", None) for function in functions}
-    entry = error.__traceback__
-    while entry is not None and entry.tb_frame.f_code not in codes:
-        entry = entry.tb_next
-    return entry is not None
-
-
 def warn(message: str) -> None:
-    print(f"stepscope: {message}", file=sys.stderr)
+    with ignoring(ValueError, OSError):  # stderr may be closed.
+        print(f"stepscope: {message}", file=sys.stderr)
 
 
 def report(owner: Any, what: str, error: Exception) -> None:
     """`owner` has a `recorder`, or a `_run` with one, or neither while there is no run."""
-    if strict or _came_from_signal_handler(error):
+    raise_if_users(error)
+    if _device_failure.notice(error):
+        return  # It is the job's own, which its next call to the device raises too.
+    if strict:
         raise error
     recorder = getattr(getattr(owner, "_run", None) or owner, "recorder", None)
     if recorder is not None and recorder.active:

@@ -10,10 +10,18 @@ from stepscope import _core
 _late_runs = itertools.count(1)
 
 
+def _is_in_group() -> bool:
+    if "torch" not in sys.modules:
+        return False
+    from stepscope._torch.agreement import group_placement
+
+    return group_placement() is not None
+
+
 class Job:
     def __init__(self, directory: str, resume_from_step: int | None, run_id: str) -> None:
         """`run_id` is that of the run to join, if the caller knows it."""
-        self.rank, self.local_rank, self.world_size = _core.placement()
+        self.rank, self.local_rank, self.world_size, is_scheduled = _core.placement()
         self.run_id, self.attempt = run_id, 0
         self.ranks_per_batch = 1
         self.watch: _core.JobWatch | None = None
@@ -21,6 +29,9 @@ class Job:
             self._ask_torch(directory, resume_from_step)
         is_unsettled = self.world_size > 1 and not self.run_id
         self._late_run = next(_late_runs) if is_unsettled else None
+        # srun and mpirun number their tasks, whether or not these train together. Only a process
+        # group shows that they do, and it may come after the run's start.
+        self.may_be_alone = is_scheduled and self.world_size > 1 and not _is_in_group()
 
     def _ask_torch(self, directory: str, resume_from_step: int | None) -> None:
         from stepscope._torch.agreement import agreement, group_placement
@@ -33,7 +44,12 @@ class Job:
             agreed = agreement.at_start(directory, resume_from_step, self.rank, self.world_size)
             self.run_id, self.attempt = agreed or ("", 0)
 
-    def begin(self, recorder: _core.Recorder) -> None:
+    def settle(self, recorder: _core.Recorder) -> None:
+        """Call it once, when training has begun if `may_be_alone`, and else at the start."""
+        if self.may_be_alone and not _is_in_group():
+            self.rank, self.local_rank, self.world_size, self._late_run = 0, 0, 1, None
+            recorder.become_only_rank()
+        self.may_be_alone = False
         if self.rank == 0 and self.world_size > 1:
             self.watch = _core.JobWatch(recorder)
 

@@ -16,10 +16,13 @@ class _Patch:
         self.owner, self.name, self.wrapper = owner, name, wrapper
         self.before = vars(owner).get(name, _INHERITED)
 
+    def is_undone(self) -> bool:
+        return vars(self.owner).get(self.name, _INHERITED) is self.before
+
     def undo(self) -> bool:
         """False if something was put on top of it since."""
         if vars(self.owner).get(self.name) is not self.wrapper:
-            return False
+            return self.is_undone()
         if self.before is _INHERITED:
             delattr(self.owner, self.name)
         else:
@@ -34,25 +37,64 @@ class Patches:
     def __init__(self) -> None:
         self._patches: list[_Patch] = []
 
+    def put(self, owner: Any, name: str, wrapper: Any) -> None:
+        """An attribute that is `wrapper` already is left as it is."""
+        if vars(owner).get(name) is not wrapper:
+            # Noted first, so that an interrupt in between leaves nothing that `remove` misses.
+            self._patches.append(patch := _Patch(owner, name, wrapper))
+            setattr(owner, name, wrapper)
+            if patch not in self._patches:  # A signal handler called `remove` in between.
+                patch.undo()
+
     def wrap(
         self, owner: Any, name: str, make_wrapper: Callable[[Any], Any], *, again: bool = False
     ) -> None:
         """An attribute that this set has wrapped is left as it is, unless `again`."""
-        if not again and any(
-            patch.owner is owner and patch.name == name for patch in self._patches
+        if again or not any(
+            patch.owner is owner and patch.name == name and not patch.is_undone()
+            for patch in self._patches
         ):
-            return
-        original = getattr(owner, name)
-        patch = _Patch(owner, name, functools.wraps(original)(make_wrapper(original)))
-        setattr(owner, name, patch.wrapper)
-        self._patches.append(patch)
+            original = getattr(owner, name)
+            self.put(owner, name, functools.wraps(original)(make_wrapper(original)))
 
     def remove(self) -> None:
+        """Goes on where it stopped, if an interrupt cut it short."""
+        while self._patches:
+            if not self._patches[-1].undo():
+                _covered.append(self._patches[-1])
+            del self._patches[-1:]
         # A wrapper under another run's comes off when that one has.
-        _covered.extend(patch for patch in reversed(self._patches) if not patch.undo())
-        self._patches.clear()
         while uncovered := [patch for patch in _covered if patch.undo()]:
             _covered[:] = [patch for patch in _covered if patch not in uncovered]
 
 
 _covered: list[_Patch] = []
+
+
+def around(
+    begin: Callable[[Any, Any], None],
+    end: Callable[[Any, BaseException | None], None],
+    unless: Callable[[], bool] = bool,
+) -> Callable[[Any], Any]:
+    """Makes wrappers that call `begin(args, kwargs)` before, and `end(kwargs, exception)` after.
+
+    An interrupt may strike at any line, so `end` is called whether or not `begin` was, and perhaps
+    twice. It knows its call by `kwargs`, which is a new dict in each.
+    """
+
+    def make_wrapper(original: Any) -> Any:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            if unless():
+                return original(*args, **kwargs)
+            try:
+                begin(args, kwargs)
+                result = original(*args, **kwargs)
+                end(kwargs, None)
+            except BaseException as error:
+                end(kwargs, error)
+                raise
+            return result
+
+        return wrapper
+
+    return make_wrapper

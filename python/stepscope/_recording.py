@@ -8,20 +8,22 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from stepscope import _core, _software
+from stepscope import _core, _device_failure, _software
 from stepscope._artifacts import location_of
 from stepscope._config import clean_text, config_json
 from stepscope._deferred import Deferred
 from stepscope._exit import AtExit, is_interactive, status_of
 from stepscope._guard import describe, guarded, warn
+from stepscope._interrupts import ignoring, raise_if_users
 from stepscope._job import Job
 from stepscope._options import Options, checked, is_disabled, resolve_options, whole_number
-from stepscope._patches import Patches
+from stepscope._patches import Patches, around
 from stepscope._run import Run
 from stepscope._values import ValueLog, is_tensor
 
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from contextlib import AbstractContextManager
     from pathlib import Path
     from types import TracebackType
 
@@ -38,21 +40,6 @@ before_start: list[Callable[[], None]] = []
 def open_runs() -> list[RecordingRun]:
     """Those of this process, not a forked child's copies of its parent's."""
     return [run for run in _open_runs if run.recorder.active]
-
-
-class _Block:
-    """A `with` block that calls `enter`, and later `leave` with whether an exception ended it."""
-
-    def __init__(self, enter: Any, leave: Any, *arguments: Any) -> None:
-        self._enter, self._leave, self._arguments = enter, leave, arguments
-        self._entered: list[bool] = []
-
-    def __enter__(self) -> None:
-        self._entered.append(self._enter(*self._arguments))
-
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if self._entered.pop():
-            self._leave(kind is not None)
 
 
 class RecordingRun(Run):
@@ -78,31 +65,42 @@ class RecordingRun(Run):
             job.run_id,
             attempt=job.attempt,
             placement=(job.rank, job.local_rank, job.world_size),
+            may_be_alone=job.may_be_alone,
             is_script=not is_interactive(),
             packages=_software.packages(),
             accelerators=_software.accelerators(),
         )
-        job.begin(self.recorder)
         self.options = options
         self.deferred = Deferred(self.recorder)
         self.watcher: Watcher | None = None
-        self._steps: _core.Recorder | _core.StepHooks = self.recorder
         self.patches = Patches()  # An adapter's, which come off when the run ends.
         self.after_end: list[Callable[[], None]] = []
         self.keep_if_untrained = True
         self.failed = False
         self.error_if_left_open: BaseException | None = None
+        self.stopped_by: BaseException | None = None  # What ends a run that closes normally.
+        self._earlier_device_failure = _device_failure.error
         self._values = ValueLog(self.recorder, self.deferred)
-        self._in_step = self._marks_steps = False
-        # An instance attribute, so that a call reaches C++ with no Python frame between.
-        self.log = self._values.native.log  # type: ignore[method-assign]
-        self._artifacts = _core.ArtifactWriter(self.recorder, options.artifact_digests)
+        self._step = _core.StepScope(self.recorder)
+        self._has_framework = self._is_ending = False
         self._timeout_s = min(options.finish_timeout_s, _LONGEST_WAIT_S)
-        self._senders = self._start_senders() if options.trackers else None
+        # Digests must leave the trackers some of the time.
+        self._artifacts = _core.ArtifactWriter.start(
+            self.recorder,
+            options.artifact_digests,
+            self._timeout_s / (2 if options.trackers else 1),
+        )
+        self._senders: Senders | None = None
         self._at_exit = AtExit(self)
         _open_runs.append(self)
-        if "torch" in sys.modules:
-            self._start_watcher()
+        try:
+            if not job.may_be_alone:
+                self._settle()
+            if "torch" in sys.modules:
+                self._start_watcher()
+        except BaseException as error:  # The caller never gets a run to close.
+            self.end(error)
+            raise
 
     @property
     def directory(self) -> Path:
@@ -111,7 +109,32 @@ class RecordingRun(Run):
     @property
     def is_measuring(self) -> bool:
         """Whether it takes steps and not only values."""
-        return self._marks_steps or (self.watcher is not None and self.watcher.is_watching)
+        watches = self.watcher is not None and self.watcher.is_watching
+        return watches or self.recorder.has_explicit_steps
+
+    def training_began(self) -> None:
+        """By now a process that is one rank of several has joined their process group."""
+        if self.job.may_be_alone and self.recorder.active:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Starts what depends on this process's rank."""
+        self.job.settle(self.recorder)
+        # An instance attribute, so that a call reaches C++ with no Python frame between.
+        self.log = self._values.native.log  # type: ignore[method-assign]
+        if self.options.trackers:
+            self._senders = self._start_senders()
+
+    def log(self, metrics: Any, step: int | None = None) -> None:
+        self._values.native.log(metrics, step)
+        if isinstance(step, int) and step > 0:
+            self.training_began()
+
+    def note_framework(self, name: str, trainer_class: str, version: str) -> None:
+        """Only the first call counts."""
+        if not self._has_framework:
+            self._has_framework = True
+            self.recorder.note_framework(name, clean_text(trainer_class), version)
 
     @guarded("trackers")
     def _start_senders(self) -> Senders | None:
@@ -125,7 +148,6 @@ class RecordingRun(Run):
             from stepscope._torch.watcher import Watcher
 
             self.watcher = Watcher(self)
-            self._steps = self.watcher.native
         return self.watcher
 
     def watch(self, model: Any, optimizer: Any = None) -> None:
@@ -139,57 +161,29 @@ class RecordingRun(Run):
                 f"a {type(optimizer).__name__} is not an optimizer; pass one torch optimizer, "
                 "or none and mark steps with run.step()"
             )
-        self.recorder.claim_training_thread()
+        self.recorder.hooks.claim_thread()
         if self.recorder.active and (watcher := self._start_watcher()) is not None:
             watcher.watch(model, optimizer)
 
-    def phase(self, name: str) -> _Block:
-        return _Block(self._enter_phase, self.recorder.pop_phase, name)
-
-    def in_phase(self, name: str) -> Callable[[Any], Any]:
-        """For `Patches.wrap`: makes a function's calls a phase."""
-
-        def make_wrapper(original: Any) -> Any:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                with self.phase(name):
-                    return original(*args, **kwargs)
-
-            return wrapper
-
-        return make_wrapper
+    def phase(self, name: str, *, in_step: bool = False) -> AbstractContextManager[None]:
+        return self._scope(name, in_step) or contextlib.nullcontext()
 
     @guarded("time.phases_s")
-    def _enter_phase(self, name: str) -> bool:
-        # Phases divide the training thread's time. Another thread's work runs beside it.
-        if not self.recorder.is_training_thread():
-            return False
-        self.recorder.push_phase(clean_text(str(name)))
-        return True
+    def _scope(self, name: str, in_step: bool) -> _core.PhaseScope:
+        return _core.PhaseScope(self.recorder, clean_text(str(name)), bool(in_step))
 
-    def step(self) -> _Block:
-        return _Block(self._enter_step, self._leave_step)
+    def in_phase(self, name: str, *, training_only: bool = False) -> Callable[[Any], Any]:
+        """For `Patches.wrap`: makes a function's calls a phase.
 
-    def _enter_step(self) -> bool:
-        if self._in_step:
-            return False
-        self._in_step = self._marks_steps = True
-        self.begin_step()
-        return True
+        With `training_only`, not those inside an evaluation or a checkpoint.
+        """
+        scope = _core.PhaseScope(self.recorder, name, False)
+        scope.is_training_only = training_only
+        return around(scope.begin, scope.end)
 
-    def _leave_step(self, by_exception: bool) -> None:
-        self._in_step = False
-        if by_exception:
-            self.recorder.abandon_step()
-        else:
-            self.end_step()
-
-    def begin_step(self) -> None:
-        self.recorder.claim_training_thread()
-        self._steps.begin_step()
-
-    def end_step(self, number: int | None = None) -> None:
-        """`number` is the framework's own count of steps."""
-        self._steps.end_step(number)
+    def step(self) -> AbstractContextManager[None]:
+        self.training_began()
+        return self._step
 
     @guarded("tokens")
     def count_tokens(
@@ -237,26 +231,37 @@ class RecordingRun(Run):
 
     def end(self, error: BaseException | None) -> None:
         """Closes the run with the status that `error` means."""
-        if not self.recorder.active:
+        if self._is_ending or not self.recorder.active:  # A signal handler may call it again.
             return
-        self._at_exit.cancel()
-        status = status_of(error)
-        finished = status == _core.Status.finished
-        self.failed = not finished
-        _open_runs.remove(self)
-        deadline = time.monotonic() + self._timeout_s
-        is_discarded = finished and not self.keep_if_untrained and self.recorder.last_step == 0
-        if is_discarded and self._senders is not None:
-            self._senders.abandon()
         try:
-            self._detach(finished)
+            self._is_ending = True
+            self._end(self.stopped_by if error is None else error)
         finally:
-            # Digests must leave the trackers some of the time.
-            self._artifacts.finish(self._timeout_s / (2 if self._senders else 1))
+            self._is_ending = False
+
+    def _end(self, error: BaseException | None) -> None:
+        deadline = time.monotonic() + self._timeout_s
+        _device_failure.notice(error)
+        finished = status_of(error) == _core.Status.finished
+        is_discarded = finished and not self.keep_if_untrained and self.recorder.last_step == 0
+        try:
+            if not is_discarded:
+                self.training_began()
+            elif self._senders is not None:
+                self._senders.abandon()
+            self._take_last_figures(finished)
+        finally:
+            self._unhook()
+            if finished and _device_failure.error is not self._earlier_device_failure:
+                error = _device_failure.error
+            status = status_of(error)
+            self.failed = status != _core.Status.finished
             written = self.recorder.close(
-                status, "" if finished or error is None else describe(error)
+                status, "" if error is None or not self.failed else describe(error)
             )
             self._values.native.release()
+            self._at_exit.cancel()
+            _open_runs.remove(self)
         if is_discarded:
             self.recorder.delete_files()
             written = False
@@ -276,21 +281,28 @@ class RecordingRun(Run):
         try:
             _core.append_timing(self.recorder, path)
         except ValueError as error:
+            raise_if_users(error)
             warn(str(error))
 
     @guarded("close")
-    def _detach(self, finished: bool) -> None:
-        self.patches.remove()
-        watcher, self.watcher = self.watcher, None
-        if watcher is not None:
-            watcher.close(finished=finished)
+    def _take_last_figures(self, finished: bool) -> None:
+        if self.watcher is not None:
+            self.watcher.take_last_figures(finished=finished)
         # After a failure the device may never answer.
         self.deferred.deliver_ready(wait=finished)
         self.job.end(self.recorder, finished=finished)
 
+    @guarded("close")
+    def _unhook(self) -> None:
+        self.patches.remove()
+        self.deferred.close()
+        if self.watcher is not None:
+            self.watcher.close()
+            self.watcher = None
+
     def _print_brief(self) -> None:
         # The directory may be gone, and stderr closed or unable to take the text.
-        with contextlib.suppress(ValueError, OSError):
+        with ignoring(ValueError, OSError):
             print(
                 _core.RecordedRun([self.directory]).brief_text(),
                 end="",

@@ -39,8 +39,11 @@ class Run:
         A nested mapping's names are joined with "/". A scalar on a device is read when it is ready.
         """
 
-    def phase(self, name: str) -> AbstractContextManager[None]:
-        """Gives the time inside a `with` block to a phase, such as "checkpoint" or your own."""
+    def phase(self, name: str, *, in_step: bool = False) -> AbstractContextManager[None]:
+        """Gives the time inside a `with` block to a phase, such as "checkpoint" or your own.
+
+        A phase of your own lies between steps. With `in_step` it is part of the step instead.
+        """
         return nullcontext()
 
     def step(self) -> AbstractContextManager[None]:

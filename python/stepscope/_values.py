@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from stepscope import _core
 from stepscope._config import clean_text
 from stepscope._guard import guarded
+from stepscope._interrupts import raise_if_users
 
 if TYPE_CHECKING:
     from stepscope._deferred import Deferred
@@ -36,9 +37,10 @@ def as_number(value: Any) -> float | None:
         return None
     try:
         return float(value.item() if hasattr(value, "item") else value)
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
-    except (TypeError, ValueError, RuntimeError):
+    except (OverflowError, TypeError, ValueError, RuntimeError) as error:
+        raise_if_users(error)
+        if isinstance(error, OverflowError):
+            return math.inf if value > 0 else -math.inf
         return None
 
 
@@ -77,9 +79,7 @@ class ValueLog:
 
         if transfer.is_on_host(tensor) or tensor.numel() != 1:
             return False
-        self._deferred.add(
-            transfer.to_host(tensor.reshape(())), functools.partial(self._log_one, name, step)
-        )
+        self._deferred.add(tensor.reshape(()), functools.partial(self._log_one, name, step))
         return True
 
     def _log_one(self, name: str, step: int, value: float) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _core
@@ -14,6 +13,8 @@ from stepscope._extras import needs
 from stepscope._guard import guarded
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from stepscope._recording import RecordingRun
 
 with needs("lightning"):
@@ -33,23 +34,35 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
     module logs. `config` is kept beside its hyperparameters. The options are `stepscope.start`'s.
     """
 
+    framework = "lightning"
     _logged: dict[str, tuple[int, Any]]
-    _validating = _automatic = False
+    _validation: _core.PhaseScope | None = None
+    _automatic = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_validation": None, "_logged": {}}
+
+    def _add_to(self, trainer: Any) -> Callable[[], None] | None:
+        """For `stepscope run`. Returns how to take it off again, unless the Trainer has its own."""
+        if any(isinstance(callback, StepscopeCallback) for callback in trainer.callbacks):
+            return None
+        trainer.callbacks.insert(0, self)
+        return lambda: trainer.callbacks.remove(self) if self in trainer.callbacks else None
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         run = self._start(
-            Path(trainer.default_root_dir) / _core.FRAMEWORK_FOLDER,
+            trainer,
+            trainer.default_root_dir,
             {"hparams": pl_module.hparams},
             resume_from_step=trainer.global_step or None,
         )
-        self._logged, self._validating = {}, False
+        self._logged, self._validation = {}, None
         if run is not None:
             self._attach(run, trainer, pl_module)
 
     @guarded("lightning")
     def _attach(self, run: RecordingRun, trainer: Any, module: Any) -> None:
-        if run.watcher is not None:
-            run.watcher.native.use_explicit_steps()
+        run.recorder.use_explicit_steps()
         self._automatic = module.automatic_optimization
         for optimizer in trainer.optimizers or [None]:
             run.watch(module, optimizer)
@@ -78,24 +91,24 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int
     ) -> None:
         if self._run is not None:
-            self._run.begin_step()
+            self.begin_step()
             self._run.count_tokens(batch)
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         if self._run is not None and trainer.global_step > self._run.recorder.last_step:
-            self._run.end_step(trainer.global_step)
+            self.end_step(trainer.global_step)
             self._log_new_metrics(trainer)
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         if self._run is not None:
-            self._validating = True
-            self._run.recorder.push_phase("evaluation")
+            self._validation = _core.PhaseScope(self._run.recorder, "evaluation", False)
+            self._validation.__enter__()
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        if self._run is not None and self._validating:
-            self._validating = False
+        if self._validation is not None:
             self._log_new_metrics(trainer)
-            self._run.recorder.pop_phase(False)
+            self._validation.__exit__(None, None, None)
+            self._validation = None
 
     def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
         self._log_new_metrics(trainer)  # Those of the last epoch's end.
@@ -104,11 +117,11 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
         self._log_new_metrics(trainer)
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
-        self._end(None)
+        self.end_run()
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         # Lightning turns SIGTERM into a SystemExit with no code.
-        self._end(KeyboardInterrupt("SIGTERM") if trainer.received_sigterm else exception)
+        self.end_run(KeyboardInterrupt("SIGTERM") if trainer.received_sigterm else exception)
 
     @guarded("log")
     def _log_new_metrics(self, trainer: Any) -> None:

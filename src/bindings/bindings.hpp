@@ -31,7 +31,7 @@ void bind_flops(nb::module_& module, RecorderClass& recorder);
 void bind_job(nb::module_& module, RecorderClass& recorder);
 void bind_logger(nb::module_& module);
 void bind_tensors(nb::module_& module);
-void bind_step_hooks(nb::module_& module);
+void bind_hooks(nb::module_& module, RecorderClass& recorder);
 void bind_views(nb::module_& module);
 void bind_artifacts(nb::module_& module);
 void bind_feed(nb::module_& module);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "bindings/bindings.hpp"
+#include "record/sources/device/device_sampler.hpp"
 
 namespace stepscope::bindings {
 namespace {
@@ -41,11 +42,12 @@ void note_device(Recorder& self, const std::string& name, const std::string& uui
 }
 
 void sample_device(Recorder& self, const std::string& uuid, const std::string& library) {
-  self.sample_device(uuid, library);
+  self.sources().start<record::DeviceSampler>(self.clock(), self.journal(),
+                                              self.memory_events().device_levels(), uuid, library);
 }
 
 bool attach_cuda_tap(Recorder& self, int device_index, const std::string& library) {
-  return self.attach_cuda_tap(device_index, library);
+  return self.memory().attach_cuda_tap(device_index, library);
 }
 
 void start_device_clock(Recorder& self, const nb::object& events) {
@@ -54,11 +56,12 @@ void start_device_clock(Recorder& self, const nb::object& events) {
 
 void saw_counters(Recorder& self, std::int64_t allocated, std::int64_t reserved,
                   Bytes peak_allocated, Bytes peak_reserved) {
-  self.saw_counters({allocated, reserved, peak_allocated, peak_reserved});
+  self.memory().saw_counters({allocated, reserved, peak_allocated, peak_reserved},
+                             self.steps().last_step());
 }
 
 void saw_owned(Recorder& self, Category category, std::int64_t bytes) {
-  self.counted_memory().set_owned(category, bytes);
+  self.memory().saw_owned(category, bytes);
 }
 
 }  // namespace
@@ -69,7 +72,7 @@ void bind_devices(nb::module_&, RecorderClass& recorder) {
       .def("start_device_clock", while_active(start_device_clock))
       .def("finish_device_clock",
            while_active(+[](Recorder& self, bool wait) { self.steps().finish_device_clock(wait); }))
-      .def("leave_host_memory", while_active(+[](Recorder& self) { self.leave_host_memory(); }))
+      .def("leave_host_memory", while_active(+[](Recorder& self) { self.memory().leave_host(); }))
       .def("attach_cuda_tap", while_active(attach_cuda_tap))
       .def("tapped_bytes", while_active(+[](Recorder& self) {
              return self.memory_events().device_levels().allocated.load();

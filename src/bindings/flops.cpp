@@ -7,8 +7,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/batch_pricer.hpp"
 #include "bindings/bindings.hpp"
+#include "bindings/flop_estimator.hpp"
 #include "store/flops_records.hpp"
 
 namespace stepscope::bindings {
@@ -37,18 +37,18 @@ std::optional<FlopCost> to_cost(const std::optional<Terms>& terms, double added_
   return FlopCost(to_terms(*terms), added_tokens);
 }
 
-class FlopMeter : public BatchPricer {
+class FlopMeter : public FlopEstimator {
  public:
-  using BatchPricer::BatchPricer;
+  using FlopEstimator::FlopEstimator;
 
-  void hold(const Extents& extents, std::optional<double> document_pairs, Count given_for) {
+  void set_batch(const Extents& extents, std::optional<double> document_pairs, Count given_for) {
     if (!recorder_.is_active()) return;
     record::BatchSize size{.document_pairs = document_pairs};
     for (std::size_t i = 0; i < extents.size(); ++i) {
       size.streams[i] = {extents[i].first, extents[i].second};
     }
-    if (given_for) return flops().hold_given(*given_for, size);
-    flops().hold(size);
+    if (given_for) return flops().set_given_batch(*given_for, size);
+    flops().set_batch(size);
   }
 
   void learn(const std::optional<Terms>& terms, double added_tokens) {
@@ -56,8 +56,8 @@ class FlopMeter : public BatchPricer {
   }
 
   void learn_from_pass(const Terms& terms, double added_tokens) {
-    if (!recorder_.is_active() || flops().held() == nullptr) return;
-    flops().learn(FlopCost::of_pass(to_terms(terms), added_tokens, *flops().held()));
+    if (!recorder_.is_active() || flops().pending() == nullptr) return;
+    flops().learn(FlopCost::of_pass(to_terms(terms), added_tokens, *flops().pending()));
   }
 
   void set_cost_of_counts(const std::optional<Terms>& terms, double added_tokens) {
@@ -101,12 +101,13 @@ void bind_flops(nb::module_& module, RecorderClass&) {
       .value("rows", Scale::rows)
       .value("positions", Scale::positions)
       .value("pairs", Scale::pairs);
-  nb::class_<BatchPricer>(module, "BatchPricer")
-      .def("follow", &BatchPricer::follow)
-      .def("price", &BatchPricer::price, "model"_a.none());
-  nb::class_<FlopMeter, BatchPricer>(module, "FlopMeter")
+  nb::class_<FlopEstimator>(module, "FlopEstimator")
+      .def("follow", &FlopEstimator::follow)
+      .def("estimate", &FlopEstimator::estimate, "model"_a.none());
+  nb::class_<FlopMeter, FlopEstimator>(module, "FlopMeter")
       .def(nb::init<record::Recorder&>(), nb::keep_alive<1, 2>())
-      .def("hold", &FlopMeter::hold, "extents"_a, "document_pairs"_a.none(), "given_for"_a.none())
+      .def("set_batch", &FlopMeter::set_batch, "extents"_a, "document_pairs"_a.none(),
+           "given_for"_a.none())
       .def("learn", &FlopMeter::learn, "terms"_a.none(), "added_tokens"_a)
       .def("learn_from_pass", &FlopMeter::learn_from_pass)
       .def("set_cost_of_counts", &FlopMeter::set_cost_of_counts, "terms"_a.none(), "added_tokens"_a)

@@ -2,33 +2,18 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 
 #include "bindings/bindings.hpp"
+#include "record/earlier_attempts.hpp"
 #include "record/sources/collectives/collective_totals.hpp"
-#include "record/sources/collectives/gloo_tap.hpp"
 
 namespace stepscope::bindings {
 namespace {
 
 using record::CollectiveTotals;
 using record::Recorder;
-
-/// A book, with the tap that feeds it.
-class Collectives : public CollectiveTotals {
- public:
-  explicit Collectives(Recorder& recorder)
-      : CollectiveTotals(recorder, record::this_threads_compute_clock()) {}
-
-  void time_gloo() { tap_ = record::GlooTap::attach(*this); }
-  void close() {
-    tap_.reset();
-    flush();
-  }
-
- private:
-  std::unique_ptr<record::GlooTap> tap_;
-};
 
 /// The id of the run that a resume would continue here, and the number of its last attempt.
 std::optional<std::pair<std::string, int>> resumed_run(const std::filesystem::path& directory,
@@ -60,17 +45,23 @@ void bind_job(nb::module_& module, RecorderClass& recorder) {
   module.def("resumed_run", resumed_run);
   recorder.def("note_parallelism", while_active(note_parallelism))
       .def("force_category", while_active(force_category), nb::arg().none())
+      .def("become_only_rank", while_active(+[](Recorder& self) { self.become_only_rank(); }))
       .def("move_into", while_active(+[](Recorder& self, const std::string& run_id) {
              return store::move_attempt(self.log_file(), run_id);
            }));
-  nb::class_<Collectives> collectives(module, "Collectives");
-  collectives.def(nb::init<Recorder&>(), nb::keep_alive<1, 2>())
-      .def("time_gloo", &Collectives::time_gloo)
-      .def("add_kind", &Collectives::add_kind)
-      .def("keep_sizes", &Collectives::keep_sizes)
-      .def("add_call", &Collectives::add_call)
-      .def("flush", &Collectives::flush)
-      .def("close", &Collectives::close);
+  nb::class_<CollectiveTotals> collectives(module, "Collectives");
+  collectives
+      .def_static(
+          "start",
+          [](Recorder& owner) {
+            return owner.sources().start<CollectiveTotals>(owner,
+                                                           record::this_threads_compute_clock());
+          },
+          nb::keep_alive<0, 1>())
+      .def("tap_gloo", &CollectiveTotals::tap_gloo)
+      .def("add_kind", &CollectiveTotals::add_kind)
+      .def("keep_sizes", &CollectiveTotals::keep_sizes)
+      .def("add_call", &CollectiveTotals::add_call);
   collectives.attr("BACKWARD") = store::id_of(Phase::backward);
 }
 

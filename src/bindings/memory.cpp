@@ -12,15 +12,17 @@ using memory::EventKind;
 using record::Recorder;
 
 bool attach_tap(Recorder& self, const std::string& method) {
-  return self.attach_tap(method == "libc" ? memory::TapPoint::libc : memory::TapPoint::allocator);
+  return self.memory().attach_tap(method == "libc" ? memory::TapPoint::libc
+                                                   : memory::TapPoint::allocator);
 }
 
 void note_memory(Recorder& self, const std::string& device, const std::string& method) {
   self.journal().write(store::to_note(store::MemoryNote{device, method}));
 }
 
-void seed(Recorder& self, std::uint64_t address, std::uint64_t bytes, Category category) {
-  self.memory_events().push({EventKind::seed, address, memory::with_category(bytes, category)});
+void register_existing(Recorder& self, std::uint64_t address, std::uint64_t bytes,
+                       Category category) {
+  self.memory_events().push({EventKind::existing, address, memory::with_category(bytes, category)});
 }
 
 void note_model_traits(Recorder& self, std::optional<std::int64_t> vocabulary_size, bool recomputes,
@@ -50,7 +52,8 @@ void bind_scan(RecorderClass& recorder) {
       .def("enter", &ModuleScan::enter)
       .def("add_shape", add_shape)
       .def("assign", &ModuleScan::assign)
-      .def("finish", &ModuleScan::finish);
+      .def("finish", &ModuleScan::finish)
+      .def("abandon", &ModuleScan::abandon);
   scan.attr("MAX_MODULES") = store::kMaxModules;
 }
 
@@ -72,17 +75,20 @@ void bind_memory(RecorderClass& recorder) {
       .def("note_model_traits", while_active(note_model_traits), nb::arg().none(), nb::arg(),
            nb::arg())
       .def("note_planned_steps", while_active(note_planned_steps))
-      .def("detach_tap", while_active(+[](Recorder& self) { self.detach_tap(); }))
+      .def("detach_tap", while_active(+[](Recorder& self) { self.memory().detach_tap(); }))
       .def("note_memory", while_active(note_memory))
-      .def("seed", while_active(seed))
-      .def("seeds_complete", pushes<EventKind::seeds_complete>())
+      .def("register_existing", while_active(register_existing))
+      .def("walk_complete", pushes<EventKind::walk_complete>())
       .def("claim_batch", pushes<EventKind::claim_batch, std::uint64_t>())
       .def("allocated", pushes<EventKind::allocate, std::uint64_t, std::uint64_t>())
       .def("allocated_with_grad",
            pushes<EventKind::allocate_with_grad, std::uint64_t, std::uint64_t>())
-      .def("freed", pushes<EventKind::free, std::uint64_t>())
+      // It is a weak reference's callback, so it is given that reference too.
+      .def("freed", while_active(+[](Recorder& self, std::uint64_t address, nb::handle) {
+             self.memory_events().push({EventKind::free, address});
+           }))
       .def("pause_ledger", pushes<EventKind::pause>())
-      .def("restart_ledger", while_active(+[](Recorder& self) { self.restart_ledger(); }))
+      .def("restart_ledger", while_active(+[](Recorder& self) { self.memory().restart_ledger(); }))
       .def("memory_events",
            while_active(+[](Recorder& self) { return self.memory_events().pushed(); }))
       .def("ledger_needs_restart",

@@ -1,6 +1,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "bindings/bindings.hpp"
+#include "system/worker.hpp"
 
 namespace nb = nanobind;
 
@@ -18,6 +19,8 @@ NB_MODULE(_core, module) {
   });
   module.attr("version") = version();
   module.def("inject_time", [](std::int64_t ns) { record::injected_time_ns = ns; });
+  module.def("keep_forever", [](nb::handle object) { object.inc_ref(); });
+  module.def("stack_bytes", system::stack_bytes);
 
   bindings::RecorderClass recorder = bindings::bind_recorder(module);
   bindings::bind_steps(recorder);
@@ -28,7 +31,7 @@ NB_MODULE(_core, module) {
   bindings::bind_views(module);
   bindings::bind_logger(module);
   bindings::bind_tensors(module);
-  bindings::bind_step_hooks(module);
+  bindings::bind_hooks(module, recorder);
   bindings::bind_artifacts(module);
   bindings::bind_feed(module);
   bindings::bind_reading(module);

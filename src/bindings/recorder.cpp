@@ -3,7 +3,6 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.hpp"
@@ -20,7 +19,7 @@ using Count = std::optional<std::int64_t>;
 void construct(Recorder* self, const std::filesystem::path& directory, std::string config_json,
                Count resume_from_step, std::vector<std::int64_t> scan_steps,
                double finish_timeout_s, std::string run_id, int attempt, Placement placement,
-               bool is_script, std::map<std::string, std::string> packages,
+               bool may_be_alone, bool is_script, std::map<std::string, std::string> packages,
                std::vector<std::string> accelerators) {
   new (self) Recorder(
       directory,
@@ -28,6 +27,7 @@ void construct(Recorder* self, const std::filesystem::path& directory, std::stri
        .run_id = std::move(run_id),
        .attempt = attempt,
        .placement = system::Placement{placement[0], placement[1], placement[2]},
+       .may_be_alone = may_be_alone,
        .is_script = is_script,
        .software = {std::move(packages), std::move(accelerators)}});
 }
@@ -50,6 +50,11 @@ void fault(Recorder& self, const std::string& what, const std::string& why) {
 void note_model(Recorder& self, const std::string& name, std::int64_t parameters,
                 std::int64_t trainable) {
   self.journal().write(store::to_note(store::ModelNote{name, parameters, trainable}));
+}
+
+void note_framework(Recorder& self, const std::string& name, const std::string& trainer_class,
+                    const std::string& version) {
+  self.journal().write(store::to_note(store::FrameworkNote{name, trainer_class, version}));
 }
 
 void saw_batch(Recorder& self, const std::vector<std::int64_t>& shape, Count samples, Count slots,
@@ -79,7 +84,7 @@ RecorderClass bind_recorder(nb::module_& module) {
   module.def("new_run_id", [] { return store::new_run_id(record::wall_ns()); });
   module.def("placement", [] {
     const system::Placement found = system::placement_from_environment();
-    return nb::make_tuple(found.rank, found.local_rank, found.world_size);
+    return nb::make_tuple(found.rank, found.local_rank, found.world_size, found.is_from_scheduler);
   });
   nb::enum_<Status>(module, "Status")
       .value("finished", Status::finished)
@@ -88,35 +93,30 @@ RecorderClass bind_recorder(nb::module_& module) {
   return RecorderClass(module, "Recorder")
       .def("__init__", construct, "directory"_a, "config_json"_a, "resume_from_step"_a.none(),
            "scan_steps"_a, "finish_timeout_s"_a, "run_id"_a, "attempt"_a, "placement"_a,
-           "is_script"_a, "packages"_a, "accelerators"_a)
+           "may_be_alone"_a, "is_script"_a, "packages"_a, "accelerators"_a)
       .def_prop_ro("active", &Recorder::is_active)
       .def_prop_ro("directory", &Recorder::directory)
       .def_prop_ro("rank", &Recorder::rank)
       .def_prop_ro("lost_records", [](Recorder& self) { return self.journal().lost_records(); })
-      .def("claim_training_thread", &Recorder::claim_training_thread)
-      .def("is_training_thread", &Recorder::is_training_thread)
       .def("delete_files", [](Recorder& self) { store::remove_attempt(self.log_file()); })
       .def("close", close)
       .def("gap", while_active(gap))
       .def("fault", while_active(fault))
+      .def("note_framework", while_active(note_framework))
       .def("note_model", while_active(note_model));
 }
 
 void bind_steps(RecorderClass& recorder) {
   using record::StepClock;
-  recorder.def("begin_step", on_clock(&StepClock::begin_step))
-      .def("end_step", on_clock(&StepClock::end_step), "number"_a.none())
-      .def("abandon_step", while_active(+[](Recorder& self) { self.abandon_step(); }))
-      .def("push_phase",
-           while_active(+[](Recorder& self, std::string_view name) { self.push_phase(name); }))
+  recorder.def("use_explicit_steps", on_clock(&StepClock::use_explicit_steps))
+      .def_prop_ro("has_explicit_steps",
+                   [](Recorder& self) { return self.steps().has_explicit_steps(); })
+      .def("await_counts", on_clock(&StepClock::await_counts), "step"_a.none())
       .def("keep_marks_of", on_clock(&StepClock::keep_marks_of))
       .def("stay_in_forward", while_active(+[](Recorder& self) {
              self.steps().forward_begin(/*train_mode=*/true, /*with_grad=*/false);
              self.steps().forward_end();
            }))
-      .def("push_forward", on_clock(&StepClock::push_forward))
-      .def("pop_phase",
-           while_active(+[](Recorder& self, bool by_exception) { self.pop_phase(by_exception); }))
       .def("saw_batch", while_active(saw_batch), "shape"_a, "samples"_a.none(), "slots"_a.none(),
            "real"_a.none(), "supervised"_a.none())
       .def("add_late_counts", while_active(add_late_counts), "step"_a, "given"_a,

@@ -28,7 +28,7 @@ class TensorReader {
 
   /// Counts the usual padded batch: `input_ids`, with `attention_mask` and `labels` of its shape or
   /// without, in host memory, and no other tensor that could say more. False for any other.
-  /// It leaves the batch held, for `FlopMeter::price`.
+  /// It leaves the batch pending, for `FlopEstimator::estimate`.
   bool count_padded_batch(const nb::dict& named, bool drops_first_label) {
     static const std::array kNames = {interned("input_ids"), interned("attention_mask"),
                                       interned("labels")};
@@ -61,7 +61,7 @@ class TensorReader {
     size[record::Stream::tokens] = {static_cast<double>(ids->rows),
                                     static_cast<double>(ids->columns)};
     if (labels) size[record::Stream::target] = size[record::Stream::tokens];
-    recorder_.steps().tokens().flops().hold(size);
+    recorder_.steps().tokens().flops().set_batch(size);
     return true;
   }
 

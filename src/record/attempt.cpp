@@ -1,14 +1,16 @@
 #include "record/attempt.hpp"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 
 #include "base/secrets.hpp"
+#include "record/earlier_attempts.hpp"
 #include "record/journal.hpp"
+#include "store/blocks.hpp"
 #include "store/layout.hpp"
-#include "store/process_log.hpp"
 #include "system/filesystem.hpp"
 #include "system/launch_channel.hpp"
 #include "system/launcher.hpp"
@@ -20,9 +22,23 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kMaxCommandBytes = std::size_t{1} << 20;
+/// Spaces after the opening note, for an attempt's number that grows when it is rewritten.
+constexpr std::size_t kSpareNoteBytes = 8;
+
+/// Whether it begins with a scheme, such as s3://. A path may have lost the second slash.
+bool is_url(const std::string& text) {
+  const std::size_t end =
+      text.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+.-");
+  return end > 1 && end != std::string::npos && text.compare(end, 2, ":/") == 0;
+}
 
 void check(const fs::path& directory, const RunOptions& options) {
   if (directory.empty()) throw Error("the run's directory is empty; name one, such as 'runs/a'");
+  if (is_url(directory)) {
+    throw Error("'" + redact_text(directory.string()) +
+                "' is a URL, and stepscope writes only to files; record into a local directory, "
+                "and copy it there afterwards");
+  }
   if (options.resume_from_step.value_or(0) < 0) {
     throw Error("resume_from_step is negative; pass the number of the last completed step");
   }
@@ -40,20 +56,6 @@ void check(const fs::path& directory, const RunOptions& options) {
   if (!existing.empty() && !fs::is_directory(existing, error)) {
     throw Error("'" + existing.string() + "' is a file; name a directory to record into");
   }
-}
-
-bool saved_checkpoint(const fs::path& run, std::int64_t step) {
-  const auto matches = [step](const store::CheckpointNote& saved) { return saved.step == step; };
-  const std::vector<store::LogFile> logs = store::list_logs(run);
-  const int lowest = logs.empty() ? 0 : std::ranges::min(logs, {}, &store::LogFile::rank).rank;
-  return std::ranges::any_of(logs, [&](const store::LogFile& file) {
-    try {
-      return file.rank == lowest &&
-             std::ranges::any_of(store::read_process_log(file).checkpoints, matches);
-    } catch (const Error&) {
-      return false;
-    }
-  });
 }
 
 /// The run that this attempt continues, if any.
@@ -80,18 +82,28 @@ CreatedLog create_log(const fs::path& run, int attempt, int rank) {
   return log;
 }
 
+/// Returns the number after that of the rank's last attempt.
+int tidy_earlier_attempts(const fs::path& run, int rank) {
+  int next = 1;
+  for (const store::LogFile& log : store::list_logs(run)) {
+    if (log.rank != rank) continue;
+    fold_dead_ring(log.path);
+    next = std::max(next, log.attempt + 1);
+  }
+  return next;
+}
+
 /// Exclusive creation settles a race for an attempt's number without a lock.
 CreatedLog create_next_log(const fs::path& directory, const AttemptOptions& options,
                            const store::ProcessNote& process) {
   std::optional<fs::path> run = run_to_join(directory, options);
   if (!run) {
-    run = directory / system::claim_run_id(process.rank, process.world_size)
-                          .value_or(store::new_run_id(wall_ns()));
+    const auto shared_id = options.may_be_alone
+                               ? std::nullopt
+                               : system::claim_run_id(process.rank, process.world_size);
+    run = directory / shared_id.value_or(store::new_run_id(wall_ns()));
   }
-  int attempt = std::max(options.attempt, 1);
-  for (const store::LogFile& log : store::list_logs(*run)) {
-    if (log.rank == process.rank) attempt = std::max(attempt, log.attempt + 1);
-  }
+  int attempt = std::max(options.attempt, tidy_earlier_attempts(*run, process.rank));
   for (;; ++attempt) {
     CreatedLog log = create_log(*run, attempt, process.rank);
     if (log.error != EEXIST) return log;
@@ -131,16 +143,40 @@ store::ProcessNote describe_process(const AttemptOptions& options) {
           .command = command_to_keep()};
 }
 
-}  // namespace
-
-std::optional<fs::path> run_to_resume(const fs::path& directory, std::int64_t step) {
-  if (!store::list_logs(directory).empty()) return directory;
-  const std::vector<fs::path> runs = store::list_runs(directory);
-  for (const fs::path& run : runs) {
-    if (runs.size() == 1 || saved_checkpoint(run, step)) return run;
+/// The records that a log opens with. `note_bytes` is the size to which the first is padded.
+std::string opening_records(const Attempt& attempt, std::size_t note_bytes) {
+  store::Note process = store::to_note(attempt.process);
+  process.json.resize(std::max(note_bytes, process.json.size()), ' ');
+  std::string records;
+  store::append_record(records, process);
+  store::append_record(records, store::Note{std::string(store::kConfigKind), attempt.config_json});
+  if (!attempt.environment_json.empty()) {
+    store::append_record(
+        records, store::Note{std::string(store::kEnvironmentKind), attempt.environment_json});
   }
-  return runs.empty() ? std::nullopt : std::optional(runs.front());
+  return records;
 }
+
+std::size_t padded_note_bytes(const Attempt& attempt) {
+  return store::to_note(attempt.process).json.size() + kSpareNoteBytes;
+}
+
+/// Gives an open log and its ring the names of rank 0's next attempt.
+bool rename_to_rank_zero(Attempt& attempt) {
+  store::LogFile name{tidy_earlier_attempts(attempt.directory, 0), 0, {}};
+  for (;; ++name.attempt) {
+    const CreatedLog claimed = create_log(attempt.directory, name.attempt, 0);
+    name.path = claimed.name.path;
+    if (claimed.error == 0) break;
+    if (claimed.error != EEXIST) return false;
+  }
+  if (::rename(attempt.log.path.c_str(), name.path.c_str()) != 0) return false;
+  attempt.writer->ring().rename(store::ring_path_of(name.path));
+  attempt.log = name;
+  return true;
+}
+
+}  // namespace
 
 Attempt begin_attempt(const fs::path& directory, const AttemptOptions& options) {
   check(directory, options.run);
@@ -160,21 +196,45 @@ Attempt begin_attempt(const fs::path& directory, const AttemptOptions& options) 
       mapped ? store::ring_path_of(log.name.path) : fs::path(), Journal::kRingBytes);
   process.ring = ring->is_mapped() ? "mapped" : "memory";
 
-  std::string records;
-  store::append_record(records, store::to_note(process));
-  store::append_record(records, store::Note{std::string(store::kConfigKind), config});
-  if (process.rank == 0) {
-    const std::string environment = environment_json(options.software);
-    store::append_record(records, store::Note{std::string(store::kEnvironmentKind), environment});
-    write_config_file(run, process, config, environment);
-  }
   const AttemptClock clock{process.monotonic_ns};
-  auto writer =
-      std::make_shared<Writer>(std::move(log.file), log.name.path, std::move(ring), clock);
-  if (log.error != 0) writer->warn_once(describe_errno(log.error));
-  writer->open(records);
+  Attempt attempt{
+      log.name,
+      run,
+      process,
+      clock,
+      std::make_shared<Writer>(std::move(log.file), log.name.path, std::move(ring), clock),
+      config,
+      {}};
+  if (process.rank == 0 || options.may_be_alone) {
+    attempt.environment_json = environment_json(options.software);
+  }
+  if (process.rank == 0) write_config_file(run, process, config, attempt.environment_json);
+  if (log.error != 0) attempt.writer->warn_once(describe_errno(log.error));
+  attempt.writer->open(
+      opening_records(attempt, options.may_be_alone ? padded_note_bytes(attempt) : 0));
+  if (!options.may_be_alone) attempt.config_json = attempt.environment_json = std::string();
   system::announce({system::kRunAnnouncement, run});
-  return {log.name, process.world_size, clock, std::move(writer)};
+  return attempt;
+}
+
+void make_only_rank(Attempt& attempt) {
+  const std::size_t note_bytes = padded_note_bytes(attempt);
+  const bool was_rank_zero = attempt.log.rank == 0;
+  if (attempt.config_json.empty() || !(was_rank_zero || rename_to_rank_zero(attempt))) return;
+  store::ProcessNote& process = attempt.process;
+  process.attempt = attempt.log.attempt;
+  process.rank = process.local_rank = 0;
+  process.world_size = 1;
+
+  std::string opening = store::preamble();
+  store::append_block(opening, store::kOutsideStream, opening_records(attempt, note_bytes));
+  const File file(::open(attempt.log.path.c_str(), O_WRONLY | O_CLOEXEC));
+  std::string_view unwritten = opening;
+  [[maybe_unused]] const bool written = file && file.write(unwritten);
+  if (!was_rank_zero) {
+    write_config_file(attempt.directory, process, attempt.config_json, attempt.environment_json);
+  }
+  attempt.config_json = attempt.environment_json = std::string();
 }
 
 }  // namespace stepscope::record

@@ -22,6 +22,8 @@ struct AttemptOptions {
   int attempt = 0;
   /// Where this process stands in its job, if it is known better than the launcher's variables say.
   std::optional<system::Placement> placement{};
+  /// Whether the process may yet turn out to be alone. See `make_only_rank`.
+  bool may_be_alone = false;
   /// False in a notebook or a shell, where the time before the run is not its start-up.
   bool is_script = true;
   bool allow_mapped_ring = true;
@@ -30,16 +32,19 @@ struct AttemptOptions {
 
 struct Attempt {
   store::LogFile log;
-  int world_size = 1;
+  std::filesystem::path directory;  ///< The run's.
+  store::ProcessNote process;
   AttemptClock clock;
   std::shared_ptr<Writer> writer;
+  std::string config_json;  ///< Both are kept only while the process may be alone.
+  std::string environment_json;
 };
-
-/// The run in `directory` that a resume from this step continues, if there is any.
-std::optional<std::filesystem::path> run_to_resume(const std::filesystem::path& directory,
-                                                   std::int64_t step);
 
 /// Throws Error for a wrong option. A directory that cannot be written only warns.
 Attempt begin_attempt(const std::filesystem::path& directory, const AttemptOptions& options);
+
+/// Makes an attempt that began with `may_be_alone` the only rank of its job. Its files get rank 0's
+/// names, and its opening note is rewritten in place, so that they read as if it had begun so.
+void make_only_rank(Attempt& attempt);
 
 }  // namespace stepscope::record

@@ -44,18 +44,25 @@ bool Journal::make_room(std::uint64_t end) {
   return true;
 }
 
-bool Journal::write_gap(const std::string& what, const std::string& why) {
+bool Journal::write_once(std::vector<std::string>& written, const std::string& what,
+                         const std::string& why) {
   {
     const std::scoped_lock lock(gaps_mutex_);
-    if (gaps_.size() >= kMaxGaps || std::ranges::find(gaps_, what) != gaps_.end()) return false;
-    gaps_.push_back(what);
+    if (written.size() >= kMaxGaps || std::ranges::find(written, what) != written.end())
+      return false;
+    written.push_back(what);
   }
   write(store::to_note(store::GapNote{what, redact_message(why)}));
   return true;
 }
 
+void Journal::write_gap(const std::string& what, const std::string& why) {
+  write_once(gaps_, what, why);
+}
+
 void Journal::write_fault(const std::string& what, const std::string& why) {
-  if (write_gap(what, why)) warn(what + ": " + redact_message(why) + ". Training goes on.");
+  if (write_once(faults_, what, why))
+    warn(what + ": " + redact_message(why) + ". Training goes on.");
 }
 
 bool Journal::close(store::EndNote end, std::chrono::nanoseconds timeout) {

@@ -50,8 +50,9 @@ class Journal {
   }
 
   /// Records why a figure is missing. Only the first reason for each `what` is kept.
-  bool write_gap(const std::string& what, const std::string& why);
-  /// The same for something that went wrong, which also gets one warning.
+  void write_gap(const std::string& what, const std::string& why);
+  /// The same for something that went wrong, which also gets one warning. An earlier gap of
+  /// the same name does not hide it.
   void write_fault(const std::string& what, const std::string& why);
 
   /// Writes the end record and stops the writer, or leaves it behind after `timeout`.
@@ -76,6 +77,8 @@ class Journal {
   }
 
   bool make_room(std::uint64_t end);
+  bool write_once(std::vector<std::string>& written, const std::string& what,
+                  const std::string& why);
 
   std::shared_ptr<Writer> writer_;  // Shared with its thread, which may outlive this.
   store::Ring& ring_;
@@ -91,6 +94,7 @@ class Journal {
 
   std::mutex gaps_mutex_;
   std::vector<std::string> gaps_;
+  std::vector<std::string> faults_;
 };
 
 }  // namespace stepscope::record

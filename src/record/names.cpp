@@ -4,6 +4,7 @@
 
 #include "base/limits.hpp"
 #include "base/utf8.hpp"
+#include "record/clock/phases.hpp"
 
 namespace stepscope::record {
 namespace {
@@ -50,7 +51,7 @@ std::optional<std::uint32_t> SeriesNames::group(std::span<const std::string_view
   return id;
 }
 
-store::PhaseId PhaseNames::id(std::string_view name) {
+store::PhaseId PhaseNames::id(std::string_view name, bool in_step) {
   const auto* built_in = std::ranges::find(store::kPhaseNames, name);
   if (built_in != store::kPhaseNames.end()) {
     return static_cast<store::PhaseId>(built_in - store::kPhaseNames.begin());
@@ -63,8 +64,10 @@ store::PhaseId PhaseNames::id(std::string_view name) {
                                               limits_text(kMaxNamedPhases, "named phases"));
     return store::id_of(Phase::other);
   }
-  const auto id = static_cast<store::PhaseId>(store::kFirstNamedPhase + ids_.size());
-  if (!journal_.write(store::PhaseName{id, std::string(name)})) return store::id_of(Phase::other);
+  const store::PhaseId first = in_step ? kFirstNamedStepPhase : store::kFirstNamedPhase;
+  const auto id = static_cast<store::PhaseId>(first + ids_.size());
+  if (!journal_.write(store::PhaseName{id, std::string(name), in_step}))
+    return store::id_of(Phase::other);
   ids_.emplace(name, id);
   return id;
 }

@@ -39,8 +39,9 @@ class PhaseNames {
  public:
   explicit PhaseNames(Journal& journal) : journal_(journal) {}
 
-  /// A name that cannot be kept is a fault, and its time goes to `other`.
-  store::PhaseId id(std::string_view name);
+  /// A name that cannot be kept is a fault, and its time goes to `other`. A name's first use
+  /// decides whether it lies inside steps.
+  store::PhaseId id(std::string_view name, bool in_step);
 
  private:
   Journal& journal_;

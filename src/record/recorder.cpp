@@ -6,32 +6,24 @@
 #include "base/secrets.hpp"
 
 namespace stepscope::record {
-namespace {
 
 std::chrono::nanoseconds to_timeout(double seconds) {
-  constexpr double kYear = 365.0 * 24 * 3600;  // Stands for "for ever", and does not overflow.
+  using Seconds = std::chrono::duration<double>;
   return std::chrono::duration_cast<std::chrono::nanoseconds>(
-      std::chrono::duration<double>(std::min(seconds, kYear)));
+      std::min<Seconds>(Seconds(seconds), std::chrono::years(1)));
 }
-
-}  // namespace
 
 Recorder::Parts::Parts(const Attempt& attempt, const RunOptions& options)
     : journal(attempt.writer),
-      monitor(std::make_unique<Monitor>(attempt.clock, journal, queue)),
-      steps(attempt.clock, journal, queue, options.resume_from_step.value_or(0),
+      monitor(sources.start<Monitor>(attempt.clock, journal, queue)),
+      memory(sources.start<MemorySource>(queue, *monitor)),
+      steps(attempt.clock, journal, queue, sources, options.resume_from_step.value_or(0),
             options.scan_steps) {}
 
 Recorder::Recorder(const std::filesystem::path& directory, const AttemptOptions& options)
-    : Recorder(begin_attempt(directory, options), options.run) {}
-
-Recorder::Recorder(const Attempt& attempt, const RunOptions& options)
-    : directory_(attempt.log.path.parent_path()),
-      log_file_(attempt.log),
-      world_size_(attempt.world_size),
-      clock_(attempt.clock),
-      finish_timeout_(to_timeout(options.finish_timeout_s)),
-      parts_(std::make_unique<Parts>(attempt, options)) {}
+    : attempt_(begin_attempt(directory, options)),
+      finish_timeout_(to_timeout(options.run.finish_timeout_s)),
+      parts_(std::make_unique<Parts>(attempt_, options.run)) {}
 
 Recorder::~Recorder() {
   close(Status::finished, {});
@@ -74,62 +66,20 @@ void Recorder::pop_phase(bool by_exception) {
   }
 }
 
-void Recorder::abandon_step() {
-  mark_exception();
-  steps().abandon_step();
-}
-
-bool Recorder::attach_tap(memory::TapPoint point) {
-  detach_tap();
-  parts_->tap = memory::CpuTap::attach(point, memory_events());
-  return parts_->tap != nullptr;
-}
-
-bool Recorder::attach_cuda_tap(int device_index, std::string_view library) {
-  detach_tap();
-  parts_->cuda_tap = memory::CudaTap::attach(device_index, memory_events(), library);
-  return parts_->cuda_tap != nullptr;
-}
-
-void Recorder::detach_tap() {
-  parts_->tap.reset();
-  parts_->cuda_tap.reset();
-}
-
-void Recorder::restart_ledger() {
-  memory_events().push({memory::EventKind::restart, 0, memory_events().losses()});
-  if (parts_->cuda_tap) parts_->cuda_tap->restate_total();
-}
-
-void Recorder::leave_host_memory() {
-  detach_tap();
-  memory_events().push({memory::EventKind::leave_host});
-  // The host's last windows must be written before any from counters.
-  monitor().catch_up();
-}
-
-void Recorder::saw_counters(const memory::Counters& counters) {
-  if (const auto memory = parts_->counted.read(counters, steps().last_step())) {
-    parts_->monitor->write_counted(*memory);
-  }
-}
-
-void Recorder::sample_device(std::string uuid, std::string library) {
-  parts_->device_sampler = std::make_unique<DeviceSampler>(
-      clock_, journal(), memory_events().device_levels(), std::move(uuid), std::move(library));
-}
-
 bool Recorder::stop(Status status, const std::string& reason) {
-  if (fork_.forked() || closed_.exchange(true)) return false;
+  if (fork_.forked() || stopping_.exchange(true)) return false;
   const bool clean = status == Status::finished;
   if (!clean) mark_exception();
-  detach_tap();
+  sources().stop();
+  closed_ = true;
+  hooks_.disconnect();
   end_ = {status, redact_message(reason), steps().finish(clean)};
   return true;
 }
 
 bool Recorder::finish() {
-  parts_->device_sampler.reset();
+  sources().finish();
+  parts_->memory.reset();
   parts_->monitor.reset();
   parts_->queue_lease.reset();
   const store::Position last = journal().position().load();

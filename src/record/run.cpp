@@ -39,7 +39,8 @@ Run::Scope::~Scope() {
     if (!is_step_) {
       recorder_.pop_phase(by_exception);
     } else if (by_exception) {
-      recorder_.abandon_step();
+      recorder_.mark_exception();
+      recorder_.steps().abandon_step();
     } else {
       recorder_.steps().end_step();
     }
@@ -67,8 +68,8 @@ Run::Scope Run::phase(Phase phase) {
   return {*recorder_, /*is_step=*/false};
 }
 
-Run::Scope Run::phase(std::string_view name) {
-  guarded(*recorder_, [&] { recorder_->push_phase(name); });
+Run::Scope Run::phase(std::string_view name, bool in_step) {
+  guarded(*recorder_, [&] { recorder_->push_phase(name, in_step); });
   return {*recorder_, /*is_step=*/false};
 }
 

@@ -31,7 +31,7 @@ Writer::Writer(File file, std::filesystem::path path, std::unique_ptr<store::Rin
       path_(std::move(path)),
       ring_(std::move(ring)),
       clock_(clock),
-      termination_(std::in_place, bell_) {}
+      termination_(std::in_place, wakeup_) {}
 
 void Writer::warn_once(const std::string& cause) {
   if (warned_.exchange(true)) return;
@@ -55,12 +55,12 @@ void Writer::stop(std::string last_records) {
 void Writer::run() {
   const auto period = ring_->is_mapped() ? kMappedRingPeriod : kMemoryRingPeriod;
   while (!stopping_) {
-    bell_.wait(period);
+    wakeup_.wait(period);
     if (termination_ && termination_->signalled()) record_termination();
     write_ring();
   }
   write_ring();
-  if (harm_ == Harm::emptied) refill_emptied_log();
+  if (tampering_ == Tampering::emptied) refill_emptied_log();
   complete_ = write_ring() && write_outside_stream(last_records_);
   if (complete_) ring_->remove_file();
   stranded_records_ = records_at_risk();
@@ -71,25 +71,25 @@ void Writer::run() {
 }
 
 // Writing on would succeed and be lost.
-void Writer::give_up(Harm harm) {
-  harm_ = harm;
-  warn_once(harm == Harm::deleted ? "it was deleted" : "it was truncated");
+void Writer::give_up(Tampering tampering) {
+  tampering_ = tampering;
+  warn_once(tampering == Tampering::deleted ? "it was deleted" : "it was truncated");
 }
 
 // Some network filesystems give every file no links, or a size that lags behind.
-void Writer::notice_harm() {
+void Writer::notice_tampering() {
   struct stat status{};
   if (::fstat(file_.fd(), &status) != 0 || !S_ISREG(status.st_mode)) return;
   if (std::exchange(was_linked_, status.st_nlink > 0) && status.st_nlink == 0) {
-    give_up(Harm::deleted);
+    give_up(Tampering::deleted);
   } else if (ring_->is_mapped() && status.st_size < size_) {
-    give_up(status.st_size == 0 ? Harm::emptied : Harm::shortened);
+    give_up(status.st_size == 0 ? Tampering::emptied : Tampering::shortened);
   }
 }
 
 bool Writer::write_pending() {
-  if (harm_ == Harm::none && file_) notice_harm();
-  if (harm_ != Harm::none || !file_) return false;
+  if (tampering_ == Tampering::none && file_) notice_tampering();
+  if (tampering_ != Tampering::none || !file_) return false;
   if (pending_.empty()) return true;
   const std::int64_t size_before = size_;
   for (; !pending_.empty(); pending_.pop_front()) {
@@ -102,7 +102,7 @@ bool Writer::write_pending() {
   }
   // An append lands at the end of the file, so where it ends shows a truncation on any filesystem.
   if (const off_t end = ::lseek(file_.fd(), 0, SEEK_CUR); end > 0 && end < size_) {
-    give_up(end <= size_ - size_before ? Harm::emptied : Harm::shortened);
+    give_up(end <= size_ - size_before ? Tampering::emptied : Tampering::shortened);
     return false;
   }
   tail_.store(pending_end_, std::memory_order_release);
@@ -112,14 +112,14 @@ bool Writer::write_pending() {
 // What the ring still holds, with the status and the count of drops, is better than nothing.
 void Writer::refill_emptied_log() {
   if (::ftruncate(file_.fd(), 0) != 0) return;
-  harm_ = Harm::none;
+  tampering_ = Tampering::none;
   size_ = 0;
   pending_end_ = ring_->header().head <= ring_->capacity() ? 0 : tail();
   pending_ = {opening_};
 }
 
 std::int64_t Writer::records_at_risk() const {
-  if (ring_->is_mapped() && harm_ == Harm::none) return 0;
+  if (ring_->is_mapped() && tampering_ == Tampering::none) return 0;
   const auto [first, second] = ring_->view(tail(), ring_->header().head);
   const std::string stream = std::string(first).append(second);
   std::int64_t count = 0;

@@ -32,7 +32,7 @@ class Writer {
   /// The thread's body. Returns after `stop`.
   void run();
 
-  void wake() { bell_.ring(); }
+  void wake() { wakeup_.ring(); }
   /// `last_records` follow all that is in the ring.
   void stop(std::string last_records);
   /// False if the thread is still held up by the disk.
@@ -51,10 +51,10 @@ class Writer {
 
  private:
   /// What someone else did to the log.
-  enum class Harm : std::uint8_t { none, deleted, emptied, shortened };
+  enum class Tampering : std::uint8_t { none, deleted, emptied, shortened };
 
-  void give_up(Harm harm);
-  void notice_harm();
+  void give_up(Tampering tampering);
+  void notice_tampering();
   void refill_emptied_log();
   [[nodiscard]] std::int64_t records_at_risk() const;
   bool write_pending();
@@ -66,7 +66,7 @@ class Writer {
   std::filesystem::path path_;
   std::unique_ptr<store::Ring> ring_;
   AttemptClock clock_;
-  Wakeup bell_;
+  Wakeup wakeup_;
   Wakeup stopped_;
   std::optional<system::TerminationWatch> termination_;
   std::atomic<std::uint64_t> tail_{0};
@@ -76,7 +76,7 @@ class Writer {
   std::string opening_;
   std::int64_t size_ = 0;  ///< Of the file, if nobody else has touched it.
   std::int64_t stranded_records_ = 0;
-  Harm harm_ = Harm::none;
+  Tampering tampering_ = Tampering::none;
   bool was_linked_ = false;
   bool complete_ = false;
 

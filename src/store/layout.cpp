@@ -71,14 +71,30 @@ void move_entries(const fs::path& from, const fs::path& to) {
   }
 }
 
-/// Those of `paths` that are runs, by when their last attempt began.
+/// The id that a run's first log was written under. Empty if that cannot be read.
+std::string recorded_id(const fs::path& run) {
+  const std::vector<LogFile> logs = list_logs(run);
+  try {
+    const auto note = logs.empty() ? std::nullopt : read_first_note(logs[0].path);
+    const auto process = note ? from_note<ProcessNote>(*note) : std::nullopt;
+    return process ? process->run_id : "";
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+/// Those of `paths` that are runs, by when their last attempt began. A run comes before its copies.
 std::vector<fs::path> newest_first(const std::vector<fs::path>& paths) {
   std::vector<std::pair<std::int64_t, fs::path>> dated;
   for (const fs::path& path : paths) {
     const std::vector<LogFile> logs = list_logs(path);
     if (!logs.empty()) dated.emplace_back(opened_wall_ns(logs.back().path), path);
   }
-  std::ranges::sort(dated, std::greater());
+  std::ranges::sort(dated, [](const auto& a, const auto& b) {
+    if (a.first != b.first) return a.first > b.first;
+    const auto is_original = [](const fs::path& run) { return run.filename() == recorded_id(run); };
+    return std::pair(is_original(a.second), a.second) > std::pair(is_original(b.second), b.second);
+  });
   std::vector<fs::path> runs;
   runs.reserve(dated.size());
   for (auto& [time, path] : dated) runs.push_back(std::move(path));
@@ -115,15 +131,9 @@ std::vector<fs::path> runs_meant_by(const fs::path& path) {
 /// A run's directory is named by its id, but a copy of it need not be.
 std::string id_of_run(const fs::path& run) {
   std::string name = fs::weakly_canonical(run).filename();
-  const std::vector<LogFile> logs = list_logs(run);
   const bool looks_like_id = name.size() >= 22 && name[8] == '-' && name[15] == '-';
-  try {
-    const auto note = looks_like_id || logs.empty() ? std::nullopt : read_first_note(logs[0].path);
-    const auto process = note ? from_note<ProcessNote>(*note) : std::nullopt;
-    return process && !process->run_id.empty() ? process->run_id : name;
-  } catch (const Error&) {
-    return name;
-  }
+  const std::string id = looks_like_id ? "" : recorded_id(run);
+  return id.empty() ? name : id;
 }
 
 }  // namespace

@@ -68,7 +68,7 @@ Ring::Ring(const std::filesystem::path& path, std::size_t capacity)
   const std::size_t size = kHeaderBytes + capacity;
   void* memory = map_new_file(path, size);
   if (memory == MAP_FAILED) {
-    path_.clear();
+    is_mapped_ = false;
     memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) throw std::bad_alloc();
   }
@@ -86,7 +86,13 @@ std::pair<std::string_view, std::string_view> Ring::view(std::uint64_t begin,
   return wrapped({data_, capacity_}, capacity_, begin, end);
 }
 
+void Ring::rename(const std::filesystem::path& path) {
+  const std::scoped_lock lock(path_mutex_);
+  if (is_mapped() && ::rename(path_.c_str(), path.c_str()) == 0) path_ = path;
+}
+
 void Ring::remove_file() const {
+  const std::scoped_lock lock(path_mutex_);
   if (is_mapped()) ::unlink(path_.c_str());
 }
 

@@ -14,6 +14,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -70,6 +71,8 @@ class Ring {
   [[nodiscard]] std::pair<std::string_view, std::string_view> view(std::uint64_t begin,
                                                                    std::uint64_t end) const;
 
+  /// Moves the file, if there is one.
+  void rename(const std::filesystem::path& path);
   /// Deletes the file, once all that it holds is in the log.
   void remove_file() const;
   /// Gives back the memory and the disk space. A producer that comes late still writes harmlessly.
@@ -77,10 +80,12 @@ class Ring {
 
   [[nodiscard]] RingHeader& header() const { return *header_; }
   [[nodiscard]] std::size_t capacity() const { return capacity_; }
-  [[nodiscard]] bool is_mapped() const { return !path_.empty(); }
+  [[nodiscard]] bool is_mapped() const { return is_mapped_; }
 
  private:
+  mutable std::mutex path_mutex_;
   std::filesystem::path path_;
+  bool is_mapped_ = true;
   std::size_t capacity_;
   RingHeader* header_ = nullptr;
   char* data_ = nullptr;

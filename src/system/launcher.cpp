@@ -13,12 +13,13 @@ struct Variables {
   const char* rank;
   const char* local_rank;
   const char* world_size;
+  bool is_scheduler = true;
 };
 
 // RANK comes first: under srun with torchrun, Slurm's variables number the launchers. Slurm's step
 // variable, unlike SLURM_NTASKS, is not set in a batch script that starts one process itself.
 constexpr std::array<Variables, 3> kLaunchers = {{
-    {"RANK", "LOCAL_RANK", "WORLD_SIZE"},
+    {"RANK", "LOCAL_RANK", "WORLD_SIZE", false},
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_SIZE"},
     {"SLURM_PROCID", "SLURM_LOCALID", "SLURM_STEP_NUM_TASKS"},
 }};
@@ -37,7 +38,7 @@ Placement placement_from_environment() {
     const std::optional<int> rank = number_in(names.rank);
     const std::optional<int> world_size = number_in(names.world_size);
     if (rank && world_size && *rank < *world_size) {
-      return {*rank, number_in(names.local_rank).value_or(0), *world_size};
+      return {*rank, number_in(names.local_rank).value_or(0), *world_size, names.is_scheduler};
     }
   }
   return {};

@@ -1,6 +1,7 @@
 #include "system/memory_limit.hpp"
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 #include "system/text_file.hpp"
@@ -13,11 +14,13 @@ namespace fs = std::filesystem;
 struct ControlFiles {
   const char* limit;
   const char* usage;
-  const char* reclaimable_key;
+  /// The page cache. The kernel takes back the active part too before it kills a process. Shared
+  /// memory, which it cannot take back, is on neither list.
+  std::array<const char*, 2> cache_keys;
 };
-constexpr ControlFiles kV1 = {"memory.limit_in_bytes", "memory.usage_in_bytes",
-                              "total_inactive_file"};
-constexpr ControlFiles kV2 = {"memory.max", "memory.current", "inactive_file"};
+constexpr ControlFiles kV1 = {
+    "memory.limit_in_bytes", "memory.usage_in_bytes", {"total_inactive_file", "total_active_file"}};
+constexpr ControlFiles kV2 = {"memory.max", "memory.current", {"inactive_file", "active_file"}};
 
 }  // namespace
 
@@ -64,8 +67,10 @@ std::optional<MemoryBudget> MemoryLimit::read() const {
       budget.used_bytes = (*total_kib - *available_kib) * 1024;
     }
   } else if (const auto usage = leading_number(read_text(*tightest / files.usage))) {
-    const auto cache = keyed_number(read_text(*tightest / "memory.stat"), files.reclaimable_key);
-    budget.used_bytes = std::max<std::int64_t>(*usage - cache.value_or(0), 0);
+    const std::string statistics = read_text(*tightest / "memory.stat");
+    std::int64_t used = *usage;
+    for (const char* key : files.cache_keys) used -= keyed_number(statistics, key).value_or(0);
+    budget.used_bytes = std::max<std::int64_t>(used, 0);
   }
   return budget;
 }

@@ -9,10 +9,10 @@ class DeviceMemory : public OnDevice {
   static constexpr const char* kLibrary = "libfake_c10_cuda.so";
 
   void attach() {
-    ASSERT_TRUE(recorder.attach_cuda_tap(1, kLibrary));
+    ASSERT_TRUE(recorder.memory().attach_cuda_tap(1, kLibrary));
     change(99, 512);
     change(99, -512);
-    recorder.restart_ledger();
+    recorder.memory().restart_ledger();
   }
 
   void change(std::uintptr_t address, std::int64_t bytes) {
@@ -23,7 +23,7 @@ class DeviceMemory : public OnDevice {
 
   void seed(std::uint64_t address, std::uint64_t bytes, Category category) {
     recorder.memory_events().push(
-        {memory::EventKind::seed, address, memory::with_category(bytes, category)});
+        {memory::EventKind::existing, address, memory::with_category(bytes, category)});
   }
 
   template <class Body>
@@ -98,7 +98,7 @@ TEST_F(DeviceMemory, TheProfilerStillHearsAndTheTapComesOff) {
   const std::int64_t before = calls();
   attach();
   EXPECT_EQ(memory::CudaTap::attach(1, recorder.memory_events(), kLibrary), nullptr);
-  recorder.detach_tap();
+  recorder.memory().detach_tap();
   const std::uint64_t events = recorder.memory_events().pushed();
   change(1, 512);
   EXPECT_EQ(recorder.memory_events().pushed(), events);

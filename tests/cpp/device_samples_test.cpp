@@ -1,5 +1,6 @@
 #include "analyze/findings.hpp"
 #include "on_device.hpp"
+#include "record/sources/device/device_sampler.hpp"
 #include "store/process_log.hpp"
 
 namespace stepscope::test {
@@ -9,9 +10,15 @@ using store::DeviceField;
 
 class DeviceSamples : public OnDevice {
  protected:
+  void start_sampler(const std::string& uuid) {
+    recorder.sources().start<record::DeviceSampler>(recorder.clock(), recorder.journal(),
+                                                    recorder.memory_events().device_levels(), uuid,
+                                                    fs::path(FAKES_DIRECTORY) / "libfake_nvml.so");
+  }
+
   analyze::DeviceUse sample(const std::string& uuid) {
     recorder.memory_events().device_levels().set(10 * kGiB, 14 * kGiB);
-    recorder.sample_device(uuid, fs::path(FAKES_DIRECTORY) / "libfake_nvml.so");
+    start_sampler(uuid);
     await([this] { return !log().device.samples.empty() || !log().gaps.empty(); });
     return close().devices.ranks.at(0);
   }
@@ -88,10 +95,9 @@ TEST_F(DeviceSamples, OfAnUnknownDeviceAreAGap) {
 }
 
 TEST_F(DeviceSamples, ThatHangHoldUpNeitherTheLedgerNorTheEnd) {
-  recorder.sample_device("44444444-4444-4444-4444-444444444444",
-                         fs::path(FAKES_DIRECTORY) / "libfake_nvml.so");
+  start_sampler("44444444-4444-4444-4444-444444444444");
   await([] { return ask("fake_is_hanging") == 1; });
-  recorder.restart_ledger();
+  recorder.memory().restart_ledger();
   recorder.memory_events().push({memory::EventKind::allocate, 1, 512});
   const analyze::Summary run = close();
   EXPECT_EQ(run.status, Status::finished);

@@ -91,21 +91,21 @@ TEST_F(Job, OnlyWhatComputeDoesNotHideIsExposed) {
   start(1, 1);
   record::Recorder& recorder = ranks[0];
   // The training thread computes for the first 100 ms, and then waits.
-  record::CollectiveTotals book(
+  record::CollectiveTotals totals(
       recorder, [] { return std::min<std::int64_t>(record::injected_time_ns, 100'000'000); });
-  const std::uint32_t kind = book.add_kind("all_reduce", "all_reduce", "float32").value_or(9);
+  const std::uint32_t kind = totals.add_kind("all_reduce", "all_reduce", "float32").value_or(9);
   recorder.steps().backward_begin();
   pass(0.06);
   for (int overlapping = 0; overlapping < 2; ++overlapping) {
-    book.add_call(kind, 1000, 250);
-    book.work_began();
+    totals.add_call(kind, 1000, 250);
+    totals.work_began();
     pass(0.01);
   }
-  book.work_ended();
+  totals.work_ended();
   pass(0.05);
-  book.work_ended();
+  totals.work_ended();
   recorder.steps().end_step();
-  book.flush();
+  totals.end_step(0);
   recorder.close(Status::finished, {});
 
   const analyze::Summary job = summary();

@@ -28,9 +28,9 @@ class NaiveLedger {
       block->name(category);
     } else if (event.kind == claim_batch && block != nullptr) {
       if (block->category == Category::temporaries) block->name(Category::other);
-    } else if (event.kind == seed) {
+    } else if (event.kind == existing) {
       seed_block(event.subject, block, event.value / 8, category);
-    } else if (event.kind == seeds_complete) {
+    } else if (event.kind == walk_complete) {
       std::erase_if(live_, [](const auto& entry) {
         return entry.second->is_only_seeded && !std::exchange(entry.second->seeded_again, false);
       });
@@ -123,8 +123,8 @@ memory::Event random_event(std::mt19937_64& random) {
   if (roll < 260) return {free, address};
   if (roll < 290) return {categorize, address, category};
   if (roll < 305) return {claim_batch, address};
-  if (roll < 345) return {seed, address, bytes * 8 + category};
-  if (roll < 355) return {seeds_complete};
+  if (roll < 345) return {existing, address, bytes * 8 + category};
+  if (roll < 355) return {walk_complete};
   if (roll < 390) return {phase, 1, random() % 5 * 8 + category};
   if (roll < 399) return {force, random() % 3 / 2, category};
   return {restart};

@@ -25,7 +25,7 @@ class Ledger : public testing::Test {
   }
   void release(std::uint64_t address) { ledger.apply({EventKind::free, address}); }
   void seed(std::uint64_t address, std::uint64_t bytes, Category category) {
-    ledger.apply({EventKind::seed, address, memory::with_category(bytes, category)});
+    ledger.apply({EventKind::existing, address, memory::with_category(bytes, category)});
   }
   const store::Memory& end_step() {
     ledger.apply({EventKind::boundary, 1, static_cast<std::uint64_t>(store::MemoryWindow::step)});
@@ -65,10 +65,10 @@ TEST_F(Ledger, ASeededBlockGoesWhenTheModelNoLongerHasIt) {
   seed(1, 100, Category::parameters);
   seed(1, 100, Category::parameters);
   seed(2, 30, Category::parameters);
-  ledger.apply({EventKind::seeds_complete});
+  ledger.apply({EventKind::walk_complete});
   EXPECT_EQ(store::total(end_step().at_end), 130);
   seed(2, 30, Category::parameters);
-  ledger.apply({EventKind::seeds_complete});
+  ledger.apply({EventKind::walk_complete});
   EXPECT_EQ(store::total(end_step().at_end), 30);
 }
 

@@ -26,7 +26,7 @@ class OnDevice : public InDirectory {
   OnDevice() {
     recorder.journal().write(store::Device{"Fake", "", 80 * kGiB});
     recorder.journal().write(store::to_note(store::MemoryNote{"cuda:0", "allocator"}));
-    recorder.leave_host_memory();
+    recorder.memory().leave_host();
   }
 
   analyze::Summary close(Status status = Status::finished, const std::string& reason = {}) {

@@ -179,7 +179,7 @@ TEST_F(Recording, ALostAllocationMakesMemoryUnknownUntilItIsSeededAgain) {
     recorder.steps().end_step();
     EXPECT_TRUE(recorder.monitor().needs_restart());
     queue.push({EventKind::restart, 0, queue.losses()});
-    queue.push({EventKind::seed, 128, memory::with_category(70, Category::parameters)});
+    queue.push({EventKind::existing, 128, memory::with_category(70, Category::parameters)});
     recorder.steps().end_step();
   }
   EXPECT_EQ(summary().memory.peak.value_or(analyze::Peak{}).bytes, 70);

@@ -29,8 +29,16 @@ TEST_F(Cgroups, Version2WithoutItsPageCache) {
   join("0::/job\n");
   set("job/memory.max", 8);
   set("job/memory.current", 7);
-  set("job/memory.stat", 1, "active_file 5\ninactive_file ");
+  set("job/memory.stat", 1, "active_file 0\ninactive_file ");
   expect_gib(6, 8);
+}
+
+TEST_F(Cgroups, ActivePageCacheIsNotInUseEither) {
+  join("0::/job\n");
+  set("job/memory.max", 64);
+  set("job/memory.current", 64);
+  set("job/memory.stat", 4, "active_file " + std::to_string(52 * kGiB) + "\ninactive_file ");
+  expect_gib(8, 64);
 }
 
 TEST_F(Cgroups, Version1BesideVersion2) {

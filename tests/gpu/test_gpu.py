@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import time
 
 import pytest
@@ -9,6 +10,7 @@ import torch
 from gpu_job import Job
 
 import stepscope
+from programs import run_script, shown
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device")
 
@@ -89,13 +91,18 @@ def test_phase_times_are_within_3_percent_of_synchronised_timing(tmp_path):
     expected = dict.fromkeys(("forward", "backward", "optimizer"), 0.0)
 
     def timed(phase, work):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
+        """The device is kept busy while the host launches, as it is in a run."""
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        for _ in range(3):
+            filler @ filler
+        start.record()
         result = work()
-        torch.cuda.synchronize()
-        expected[phase] += time.perf_counter() - start
+        end.record()
+        end.synchronize()
+        expected[phase] += start.elapsed_time(end) / 1000
         return result
 
+    filler = torch.ones(4096, 4096, device="cuda")
     for _ in range(steps):  # Until the clock has settled.
         job.step()
     for _ in range(steps):
@@ -144,3 +151,35 @@ def test_the_driver_describes_this_device(tmp_path):
     assert device["uuid"] == str(torch.cuda.get_device_properties(0).uuid)
     held = device["memory_bytes"]
     assert 0 < held["allocated"] + held["cached"] < held["used"]
+
+
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_device_side_assert_ends_the_job_as_it_would_without_stepscope(tmp_path, is_caught):
+    source = """
+        import torch
+        network = torch.nn.Sequential(torch.nn.Embedding(10, 64), torch.nn.Linear(64, 64)).cuda()
+        network.forward = lambda input_ids, attention_mask: network[1](network[0](input_ids)).sum()
+        optimizer = torch.optim.AdamW(network.parameters())
+        with stepscope.start(sys.argv[1]) as run:
+            run.watch(network, optimizer)
+            try:
+                for step in range(20):  # The id is out of range in step 11.
+                    ids = torch.full((4, 8), step, device="cuda")
+                    loss = network(input_ids=ids, attention_mask=torch.ones_like(ids))
+                    loss.backward()
+                    optimizer.step()
+                    run.log({"loss": loss})
+                torch.cuda.synchronize()
+            except RuntimeError:
+                if sys.argv[2] == "False":
+                    raise
+        """
+    without, measured = (
+        run_script(source, tmp_path, is_caught, env=os.environ | {"STEPSCOPE_DISABLED": off})
+        for off in "10"
+    )
+    assert measured.returncode == without.returncode == int(not is_caught), measured.stderr
+    assert "Training goes on" not in measured.stderr
+    summary = shown(tmp_path)
+    assert summary["status"] == "failed"
+    assert "CUDA error" in summary["attempts"][0]["reason"]

@@ -1,5 +1,6 @@
 """The path from torch's hooks to the summary, on a fake accelerator. tests/cpp has the logic."""
 
+import contextlib
 import ctypes
 import gc
 import json
@@ -11,6 +12,7 @@ import torch
 import stepscope
 from fake_device import ALLOCATOR, GIB, NVML, FakeDevice, FakeEvent, build_fake
 from programs import cli, gaps_of
+from stepscope import _device_failure
 from stepscope._torch import device, transfer
 from stepscope._torch.memory import Category
 
@@ -221,7 +223,7 @@ def test_other_blocks_can_be_named_and_are_not_kept(tmp_path, gpu):
     gpu.change(bucket.data_ptr(), 2048)
     with stepscope.start(tmp_path, quiet=True) as run:
         run.watch(job.network, job.optimizer)
-        run.watcher._memory.name_blocks([bucket], Category.gradients)
+        run.watcher._memory.tag([bucket], Category.gradients)
         bucket = weakref.ref(bucket)
         assert bucket() is None
         job.train()
@@ -288,3 +290,34 @@ def test_a_value_is_neither_copied_nor_asked_for_during_a_capture(gpu, monkeypat
         transfer.to_host(torch.tensor([4]))
     gpu.is_capturing = False
     assert (copy.is_ready(), copy.result(), gpu.waits) == (True, [3], 0)
+
+
+@pytest.mark.parametrize("is_caught", [False, True])
+def test_a_failed_device_is_left_alone_and_ends_the_run(
+    tmp_path, gpu, monkeypatch, capfd, is_caught
+):
+    monkeypatch.setattr(_device_failure, "error", None)
+    job, touches = Job(gpu), []
+
+    def fail(event, *_):
+        touches.append(weakref.ref(event))
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    def train(run):
+        job.train(3)
+        for call in ("record", "query", "synchronize"):
+            monkeypatch.setattr(FakeEvent, call, fail)
+        job.train(2)
+        if not is_caught:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+
+    with contextlib.suppress(RuntimeError), stepscope.start(tmp_path, quiet=True) as run:
+        run.watch(job.network, job.optimizer)
+        train(run)
+    del run
+    gc.collect()
+    assert len(touches) == 1
+    assert touches[0]() is not None
+    summary = stepscope.load(tmp_path).summary()
+    assert (summary["status"], capfd.readouterr().err) == ("failed", "")
+    assert "device-side assert" in summary["attempts"][0]["reason"]

@@ -14,7 +14,7 @@ import stepscope
 import tiny
 from flop_runs import EAGER, huge, loss_of, model, summary_of, training
 from programs import gaps_of
-from stepscope._torch.flops import pricing
+from stepscope._torch.flops import estimator
 from test_tokens import SlowDevice
 
 
@@ -199,8 +199,8 @@ def test_packed_documents_cost_what_they_do_apart(tmp_path, monkeypatch, how):
 
 
 def test_a_cost_is_worked_out_once_and_again_when_weights_thaw(tmp_path, monkeypatch):
-    traces, trace = [], pricing.Trace
-    monkeypatch.setattr(pricing, "Trace", lambda *args: traces.append(1) or trace(*args))
+    traces, trace = [], estimator.Trace
+    monkeypatch.setattr(estimator, "Trace", lambda *args: traces.append(1) or trace(*args))
     network = chain()
     with training(tmp_path, network) as (_, step):
         for rows in (10, 20, 30):

@@ -14,7 +14,7 @@ from torch._dynamo.testing import CompileCounter
 import stepscope
 import tiny
 from programs import gaps_of, run_script, shown
-from stepscope._torch.flops import pricing
+from stepscope._torch.flops import estimator
 from stepscope.hf import StepscopeCallback
 
 EPOCHS = 50
@@ -98,7 +98,7 @@ def test_a_watched_model_copies_and_pickles_and_the_copies_are_not_watched(tmp_p
 
 
 def test_a_fault_of_ours_warns_once_and_training_goes_on(tmp_path, monkeypatch, lenient, capfd):
-    monkeypatch.setattr(pricing, "inputs_of", lambda *_: 1 / 0)
+    monkeypatch.setattr(estimator, "inputs_of", lambda *_: 1 / 0)
     summary = tiny.summary_of(tmp_path, tiny.model(), [tiny.batch()] * 3)
     assert capfd.readouterr().err.count("ZeroDivisionError") == 1
     assert (summary["status"], summary["steps"]["count"]) == ("finished", 3)
@@ -117,7 +117,7 @@ def test_a_fault_inside_a_native_hook_is_a_gap_too(tmp_path, lenient, capfd):
             optimizer.step()
     summary = stepscope.load(tmp_path).summary()
     assert (summary["steps"]["count"], capfd.readouterr().err.count("ZeroDivisionError")) == (2, 1)
-    assert "ZeroDivisionError" in gaps_of(summary)["time.phases_s.forward"]
+    assert "ZeroDivisionError" in summary["gaps"][0]["why"]
 
 
 def test_steps_are_still_seen_after_an_interrupt_inside_a_hook(tmp_path, monkeypatch):
@@ -125,7 +125,7 @@ def test_steps_are_still_seen_after_an_interrupt_inside_a_hook(tmp_path, monkeyp
     with stepscope.start(tmp_path, quiet=True) as run:
         run.watch(network, optimizer := torch.optim.SGD(network.parameters()))
         with monkeypatch.context() as patch:
-            patch.setattr(pricing, "inputs_of", lambda *_: signal.raise_signal(signal.SIGINT))
+            patch.setattr(estimator, "inputs_of", lambda *_: signal.raise_signal(signal.SIGINT))
             with pytest.raises(KeyboardInterrupt):
                 tiny.train_step(network, optimizer, tiny.batch())
         tiny.train_step(network, optimizer, tiny.batch())
@@ -136,7 +136,7 @@ def test_a_signal_handlers_exception_is_not_taken_for_ours(tmp_path, monkeypatch
     def time_is_up(*_):
         raise TimeoutError
 
-    monkeypatch.setattr(pricing, "inputs_of", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    monkeypatch.setattr(estimator, "inputs_of", lambda *_: signal.raise_signal(signal.SIGUSR1))
     before = signal.signal(signal.SIGUSR1, time_is_up)
     try:
         with pytest.raises(TimeoutError):

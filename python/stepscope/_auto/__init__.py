@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,14 @@ from stepscope._recording import RecordingRun
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+
+# The registry of adapters that attach by themselves. By the module that defines a framework's
+# `Trainer`: the method that trains, and the module of our `StepscopeCallback` for it.
+_ADAPTERS = {
+    "transformers.trainer": ("train", "stepscope.hf"),
+    "lightning.pytorch.trainer.trainer": ("fit", "stepscope.lightning"),
+    "pytorch_lightning.trainer.trainer": ("fit", "stepscope.lightning"),
+}
 
 # The supervisor shows the last note, if nothing trained.
 _NO_OPTIMIZER = "torch was imported, but no optimizer was built and no Trainer trained"
@@ -47,19 +56,20 @@ class _Attacher:
             _recording.open_runs()[-1].watch(model, optimizer)
             return
         if "torchtune" in sys.modules:
-            from stepscope.torchtune._recipe import start_for_recipe
+            from stepscope.torchtune._recipe import RecipeAdapter
 
-            run = start_for_recipe(directory, resolve_options({}), None, model, optimizer)
+            run = RecipeAdapter(directory)._attach(model, optimizer)
         else:
             run = RecordingRun(directory, resolve_options({}))
             run.watch(model, optimizer)
-        run.keep_if_untrained = False
+        if run is not None:
+            run.keep_if_untrained = False
         self._run = run
 
-    def wrap_trainer(self, method: str, add_callback: Callable[[Any], Any], module: Any) -> None:
+    def wrap_trainer(self, method: str, adapter: str, module: Any) -> None:
         def make_wrapper(original: Any) -> Any:
             def wrapper(trainer: Any, /, *args: Any, **kwargs: Any) -> Any:
-                remove_callback = self._add(add_callback, trainer)
+                remove_callback = self._add(adapter, trainer)
                 try:
                     with self._finder.paused():
                         return original(trainer, *args, **kwargs)
@@ -72,31 +82,16 @@ class _Attacher:
         self._patches.wrap(module.Trainer, method, make_wrapper)
 
     @guarded("attaching")
-    def _add(self, add_callback: Callable[[Any], Any], trainer: Any) -> Any:
+    def _add(self, adapter: str, trainer: Any) -> Any:
         self._give_way()
-        return None if _watching_run() else add_callback(trainer)
+        if _watching_run():
+            return None
+        callback = importlib.import_module(adapter).StepscopeCallback(launch_directory())
+        return callback._add_to(trainer)
 
     @guarded("attaching")
     def run_action(self, action: Callable[[Any], None], module: Any) -> None:
         action(module)
-
-
-def _add_hf_callback(trainer: Any) -> Callable[[], None] | None:
-    from stepscope.hf import StepscopeCallback
-
-    if any(isinstance(found, StepscopeCallback) for found in trainer.callback_handler.callbacks):
-        return None
-    trainer.add_callback(callback := StepscopeCallback(launch_directory()))
-    return functools.partial(trainer.remove_callback, callback)
-
-
-def _add_lightning_callback(trainer: Any) -> Callable[[], None] | None:
-    from stepscope.lightning import StepscopeCallback
-
-    if any(isinstance(found, StepscopeCallback) for found in trainer.callbacks):
-        return None
-    trainer.callbacks.insert(0, callback := StepscopeCallback(launch_directory()))
-    return lambda: trainer.callbacks.remove(callback) if callback in trainer.callbacks else None
 
 
 def _register_with_fms(_factory: Any) -> None:
@@ -112,12 +107,9 @@ def install(after_import: dict[str, Callable[[Any], None]], tell: Callable[[str]
         return
     tell(_NO_OPTIMIZER)
     attacher = _Attacher(tell)
-    wrap_fit = functools.partial(attacher.wrap_trainer, "fit", _add_lightning_callback)
     actions: dict[str, Callable[[Any], None]] = {
-        "transformers.trainer": functools.partial(attacher.wrap_trainer, "train", _add_hf_callback),
-        "lightning.pytorch.trainer.trainer": wrap_fit,
-        "pytorch_lightning.trainer.trainer": wrap_fit,
-        "tuning.trackers.tracker_factory": _register_with_fms,
+        module: functools.partial(attacher.wrap_trainer, *row) for module, row in _ADAPTERS.items()
     }
+    actions["tuning.trackers.tracker_factory"] = _register_with_fms
     for name, action in actions.items():
         after_import[name] = functools.partial(attacher.run_action, action)

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from stepscope._interrupts import ignoring
+
 
 class Counters(NamedTuple):
     allocated: int
@@ -49,7 +51,7 @@ class Accelerator:
             return Counters(
                 self.module.current_allocated_memory(), self.module.driver_allocated_memory()
             )
-        try:
+        with ignoring(AttributeError, KeyError, RuntimeError):  # A pluggable allocator: the last.
             stats = self.module.memory_stats(self.device)
             return Counters(
                 stats["allocated_bytes.all.current"],
@@ -57,8 +59,7 @@ class Accelerator:
                 stats["allocated_bytes.all.peak"],
                 stats["reserved_bytes.all.peak"],
             )
-        except (AttributeError, KeyError, RuntimeError):  # A pluggable allocator raises the last.
-            return None
+        return None
 
     def touch_allocator(self) -> None:
         """Allocates a small block and frees it. No kernel runs."""

@@ -5,7 +5,6 @@ Wrapping `torch.distributed`'s functions would miss DDP's and DTensor's, which a
 
 from __future__ import annotations
 
-import threading
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -96,13 +95,12 @@ _kernels = _Kernels()
 
 class CollectiveWatch:
     def __init__(
-        self, recorder: _core.Recorder, name_bucket: Callable[[torch.Tensor], None]
+        self, recorder: _core.Recorder, tag_bucket: Callable[[torch.Tensor], None]
     ) -> None:
         self.recorder = recorder
-        self.book = _core.Collectives(recorder)
-        self._name_bucket = name_bucket
+        self.totals = _core.Collectives.start(recorder)
+        self._tag_bucket = tag_bucket
         self._kinds: dict[tuple[str, torch.dtype | None], int | None] = {}
-        self._thread_id = threading.get_ident()
         if _kernels.listener is not None and _kernels.listener.recorder.active:
             recorder.gap("collectives", "another open run in this process is counting them")
         else:
@@ -111,7 +109,7 @@ class CollectiveWatch:
 
     @guarded("collectives")
     def saw(self, known: _Operator, args: Sequence[Any]) -> None:
-        if threading.get_ident() != self._thread_id and not compat.is_in_backward():
+        if not compat.works_for_training(self.recorder):
             # Such as a background save. It may be inside a kernel when the run closes, and taking
             # that away would crash it.
             _kernels.must_stay = True
@@ -126,17 +124,17 @@ class CollectiveWatch:
         kind = self._kind(known, payload[-1].dtype if payload else None)
         if kind is None:
             return
-        phase = self.book.add_call(kind, size, sum(tensor.numel() for tensor in source))
+        phase = self.totals.add_call(kind, size, sum(tensor.numel() for tensor in source))
         # DDP shows its buckets to no one else. Tensor parallelism reduces activations, never flat.
-        may_be_bucket = phase == self.book.BACKWARD and known.op == "all_reduce" and payload
+        may_be_bucket = phase == self.totals.BACKWARD and known.op == "all_reduce" and payload
         if may_be_bucket and payload[0].dim() == 1 and payload[0].is_floating_point():
-            self._name_bucket(payload[0])
+            self._tag_bucket(payload[0])
 
     def _kind(self, known: _Operator, dtype: torch.dtype | None) -> int | None:
         key = known.function, dtype
         if key not in self._kinds:
             name = "" if dtype is None else str(dtype).removeprefix("torch.")
-            self._kinds[key] = self.book.add_kind(known.op, known.function, name)
+            self._kinds[key] = self.totals.add_kind(known.op, known.function, name)
             if known.op in ("send", "recv"):
                 self.recorder.gap("time.communication_s", "send and recv are counted, not timed")
         return self._kinds[key]
@@ -144,4 +142,3 @@ class CollectiveWatch:
     def close(self) -> None:
         if _kernels.listener is self:
             _kernels.remove()
-        self.book.close()

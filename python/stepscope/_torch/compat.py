@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+import threading
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -10,14 +12,20 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.data.dataloader import _BaseDataLoaderIter as LoaderIterator
 
+from stepscope._torch import stored
+
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from types import CodeType
+
+    from stepscope._core import Recorder
 
 __all__ = ["LoaderIterator", "TorchDispatchMode", "tree_leaves"]
 
 # The method of a module that runs its hooks and its `forward`.
 MODULE_CALL = "_call_impl"
+# The name under which `Module.__call__` is defined, and by which it is pickled.
+MODULE_CALL_ALIAS = "_wrapped_call_impl"
 
 FSDP_GROUP_MODULE = "torch.distributed.fsdp._fully_shard._fsdp_param_group"
 FSDP_GATHERING_METHODS = ("unshard", "wait_for_unshard")
@@ -48,6 +56,44 @@ def is_compiled_function(function: Any) -> bool:
     return hasattr(function, "_torchdynamo_orig_callable")
 
 
+def step_hook_tables() -> tuple[dict[int, Any], dict[int, Any]]:
+    """The hooks that run before the step of every optimizer, and those that run after."""
+    module: Any = sys.modules["torch.optim.optimizer"]
+    return module._global_optimizer_pre_hooks, module._global_optimizer_post_hooks
+
+
+def signs_of_tracers() -> tuple[Callable[[], Any], ...]:
+    """C functions that are true under torch.jit, torch.func, torch.fx or a dispatch mode."""
+    from torch.fx import _symbolic_trace
+
+    native: Any = torch._C
+    return (
+        native._is_tracing,
+        native._are_functorch_transforms_active,
+        functools.partial(dict.get, vars(_symbolic_trace), "_is_fx_tracing_flag"),
+        native._len_torch_dispatch_stack,
+    )
+
+
+def is_symbolic_pass() -> bool:
+    """Whether tensors stand for others now. Most dispatch modes only look on."""
+    native: Any = torch._C
+    keys = native._TorchDispatchModeKey
+    modes = map(native._get_dispatch_mode, (keys.FAKE, keys.PROXY, keys.FUNCTIONAL))
+    return any(sign() for sign in signs_of_tracers()[:-1]) or any(m is not None for m in modes)
+
+
+def exit_dispatch_mode(mode: Any) -> None:
+    """Takes it off this thread's stack wherever it lies, if it is there."""
+    stack: Any = torch.utils._python_dispatch
+    modes = stack._get_current_dispatch_mode_stack()
+    if mode in modes:
+        above = [stack._pop_mode() for _ in modes[modes.index(mode) + 1 :]]
+        mode.__exit__(None, None, None)
+        for other in reversed(above):
+            stack._push_mode(other)
+
+
 def next_node_number() -> int:
     """The number that autograd will give to the next node made on this thread."""
     return torch.autograd._get_sequence_nr()  # type: ignore[attr-defined]
@@ -57,18 +103,19 @@ def node_number(node: Any) -> int:
     return int(node._sequence_nr())
 
 
-def result_shapes(node: Any) -> Iterator[tuple[list[int], torch.dtype]]:
+def result_shapes(node: Any) -> Iterator[tuple[tuple[int, ...], torch.dtype]]:
     """The shapes of what a node's forward operator returned. No saved tensor is unpacked."""
     for result in getattr(node, "_input_metadata", ()):
         if not result.is_nested_tensor and result.shape:
-            yield result.shape, result.dtype
+            yield tuple(result.shape), result.dtype
 
 
 def is_compiled(module: torch.nn.Module) -> bool:
     """Whether a module, or any part of it, runs through torch.compile."""
     wrapper = compiled_module_type()
     return any(
-        isinstance(m, wrapper) or m._compiled_call_impl is not None for m in module.modules()
+        isinstance(m, wrapper) or vars(m).get("_compiled_call_impl") is not None
+        for m in stored.modules(module)
     )
 
 
@@ -107,9 +154,20 @@ def destroy_library(library: Any) -> None:
     library._destroy()
 
 
-def is_in_backward() -> bool:
-    """Whether autograd's engine is running this thread's code."""
-    return torch._C._current_graph_task_id() != -1
+def _is_python_thread() -> bool:
+    ident = threading.get_ident()
+    started = (t for t in threading.enumerate() if type(t).__name__ != "_DummyThread")
+    return any(thread.ident == ident for thread in started)
+
+
+def works_for_training(recorder: Recorder) -> bool:
+    """Whether this is the training thread, or one on which autograd runs its backward pass."""
+    hooks = recorder.hooks
+    return hooks.is_training_thread() or (
+        hooks.is_in_backward()
+        and torch._C._current_graph_task_id() != -1
+        and not _is_python_thread()
+    )
 
 
 def is_traced(tensor: torch.Tensor) -> bool:
@@ -123,18 +181,18 @@ def group_size(boxed_group: Any) -> int:
 
 def mesh_of(parameter: Any) -> Any:
     """The device mesh of a DTensor, also of one that was made plain for DDP. Else None."""
-    spec = getattr(parameter, "_spec", None) or getattr(parameter, "_st_info", None)
+    spec = stored.attribute(parameter, "_spec") or stored.attribute(parameter, "_st_info")
     return getattr(spec, "mesh", None)
 
 
 def is_fsdp(module: torch.nn.Module) -> bool:
     """Of either version."""
-    return hasattr(module, "_get_fsdp_state") or hasattr(module, "_fsdp_wrapped_module")
+    return hasattr(type(module), "_get_fsdp_state") or stored.has(module, "_fsdp_wrapped_module")
 
 
 def fsdp_data_ranks(model: torch.nn.Module) -> Iterator[tuple[int, int]]:
     """The id of each parameter that FSDP2 shards, and the number of its data-parallel ranks."""
-    modules: list[Any] = [m for m in model.modules() if hasattr(m, "_get_fsdp_state")]
+    modules: list[Any] = [m for m in stored.modules(model) if hasattr(type(m), "_get_fsdp_state")]
     for state in (module._get_fsdp_state() for module in modules):
         for group in getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group]:
             for parameter in group.fsdp_params if group else ():
@@ -143,28 +201,28 @@ def fsdp_data_ranks(model: torch.nn.Module) -> Iterator[tuple[int, int]]:
 
 def flattened_weights(model: torch.nn.Module) -> Iterator[tuple[int, bool]]:
     """The whole size of each weight that FSDP1 has flattened, and whether it is trained."""
-    for module in model.modules():
-        if (flat := getattr(vars(module).get("_handle"), "flat_param", None)) is not None:
+    for module in stored.modules(model):
+        if (flat := stored.attribute(vars(module).get("_handle"), "flat_param")) is not None:
             originals = flat._params or [flat] * len(flat._numels)
             yield from zip(flat._numels, (p.requires_grad for p in originals), strict=True)
 
 
 def is_flattened(parameter: Any) -> bool:
-    return hasattr(parameter, "_fsdp_flattened") or hasattr(parameter, "_is_flat_param")
+    return "_fsdp_flattened" in vars(parameter) or "_is_flat_param" in vars(parameter)
 
 
 def hides_categories(model: torch.nn.Module) -> bool:
     """Whether FSDP1 or DeepSpeed trains it. Both mark what they take over."""
     marks = ("ds_id", "ds_grad_is_ready", "_hp_mapping")
-    return any(type(m).__name__ == "DeepSpeedEngine" for m in model.modules()) or any(
-        is_flattened(p) or any(hasattr(p, mark) for mark in marks) for p in model.parameters()
+    return any(type(m).__name__ == "DeepSpeedEngine" for m in stored.modules(model)) or any(
+        is_flattened(p) or any(mark in vars(p) for mark in marks) for p in stored.parameters(model)
     )
 
 
 def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """The ordinary tensors that hold the data of a sparse, sharded or quantized one."""
-    if hasattr(tensor, "__tensor_flatten__"):
-        for name in tensor.__tensor_flatten__()[0]:
+    if hasattr(type(tensor), "__tensor_flatten__"):
+        for name in tensor.__tensor_flatten__()[0]:  # type: ignore[attr-defined]
             if isinstance(part := getattr(tensor, name), torch.Tensor):
                 yield from dense_parts(part)
     elif tensor.layout == torch.sparse_coo:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from stepscope import _core
 from stepscope._guard import guarded
-from stepscope._torch import tokens, transfer
-from stepscope._torch.flops.pricing import Pricing
+from stepscope._torch import stored, tokens, transfer
+from stepscope._torch.flops.estimator import Estimator
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -29,36 +30,40 @@ def _host_counts(counts: tokens.Counts) -> list[int | None]:
 
 class Counter:
     def __init__(self, recorder: _core.Recorder, deferred: Deferred, options: Options) -> None:
-        self._is_tracing = False
         self.recorder = recorder
         self._deferred = deferred
         self.reader = _core.TensorReader(recorder, torch.Tensor)
-        self._pricing = Pricing(recorder, options.peak_flops)
-        self.meter = self._pricing.meter
+        self._estimator = Estimator(recorder, options.peak_flops)
+        self.meter = self._estimator.meter
         self._pairs_on_device: tuple[torch.Tensor, int, bool] | None = None
         self.complete_batch: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
     def follow(self, models: list[torch.nn.Module]) -> None:
         """Called at each walk of the models."""
-        self._pricing.follow(models)
+        self._estimator.follow(models)
 
     @guarded("flops")
-    def forward_end(self) -> None:
-        if self._is_tracing:
-            self._is_tracing = False
-            self._pricing.finish()
+    def forward_end(self, *, raised: bool) -> None:
+        if raised:  # The next pass is followed instead.
+            self.abandon()
+        elif self.is_tracing:
+            self._estimator.finish()
             self._defer_pairs()
 
-    def close(self) -> None:
-        """Called before the last walk."""
-        self._is_tracing = False
-        self._pricing.abandon()
+    @property
+    def is_tracing(self) -> bool:
+        return self._estimator.is_tracing
+
+    def abandon(self) -> None:
+        """Stops following the pass under way."""
+        self._pairs_on_device = None
+        self._estimator.abandon()
 
     @guarded("flops")
     def begin_pass(self, model: torch.nn.Module, batch: Any) -> None:
         named = tokens.name_arguments((), [batch], {})
-        self._hold(named, tokens.Conventions(), None)
-        self.price(model, named)
+        self._set_batch(named, tokens.Conventions(), None)
+        self.estimate_flops(model, named)
 
     def count_call(
         self,
@@ -74,8 +79,8 @@ class Counter:
             named = self.complete_batch(named)
         if not self.reader.count_padded_batch(named, conventions.drops_first_label):
             self._count_other_batch(named, conventions)
-            self._hold(named, conventions, None)
-        self.price(module, named)
+            self._set_batch(named, conventions, None)
+        self.estimate_flops(module, named)
 
     def _count_other_batch(self, named: dict[str, Any], conventions: tokens.Conventions) -> None:
         main_input, counts = tokens.read_batch(named, conventions)
@@ -90,6 +95,8 @@ class Counter:
     def count_given(
         self, batch: Any, given: Sequence[tokens.Count], conventions: tokens.Conventions
     ) -> None:
+        if isinstance(batch, Mapping) and not stored.items(batch):
+            batch = dict(batch)  # It holds no dict, and the caller has asked that it be read.
         named = {} if batch is None else tokens.name_arguments((), [batch], {})
         seen = tokens.read_batch(named, conventions).counts
         if batch is not None and all(count is None for count in seen):
@@ -97,33 +104,33 @@ class Counter:
                 "tokens", f"count_tokens found no tensor in a {type(batch).__name__}"
             )
         counts = tokens.Counts(*(s if g is None else g for s, g in zip(seen, given, strict=True)))
-        # Asked with no counts, since the recorder would price them, and a batch says more.
+        # Asked with no counts, or the recorder would take FLOPs from them. A batch says more.
         if (step := self.recorder.count_tokens(None, None, None, None)) is None:
             return
         on_host = _host_counts(counts)
         self.recorder.add_late_counts(step, True, *on_host)
         if batch is None:
-            self._defer(counts, step, given=True, priced_with=on_host)
+            self._defer(counts, step, given=True, flops_from=on_host)
             return
         self._defer(counts, step, given=True)
-        if not self._is_tracing:
-            self._hold(named, conventions, step)
-            self.price(None, named)
+        if not self.is_tracing:
+            self._set_batch(named, conventions, step)
+            self.estimate_flops(None, named)
 
     @guarded("flops")
-    def _hold(
+    def _set_batch(
         self, named: dict[str, Any], conventions: tokens.Conventions, given_for: int | None
     ) -> None:
         pairs = tokens.document_pairs(named, conventions)
         if isinstance(pairs, torch.Tensor) and _is_on_device(pairs):
             step = self.recorder.last_step + 1 if given_for is None else given_for
             self._pairs_on_device, pairs = (pairs, step, given_for is not None), 0
-        self._pricing.hold(named, None if pairs is None else int(pairs), given_for)
+        self._estimator.set_batch(named, None if pairs is None else int(pairs), given_for)
 
-    def price(self, called: torch.nn.Module | None, named: dict[str, Any]) -> None:
-        if not self.meter.price(called):
-            self._is_tracing = bool(self._pricing.study(called, named))
-        if self._pairs_on_device is not None and not self._is_tracing:
+    def estimate_flops(self, called: torch.nn.Module | None, named: dict[str, Any]) -> None:
+        if not self.meter.estimate(called):
+            self._estimator.study(called, named)
+        if self._pairs_on_device is not None and not self.is_tracing:
             self._defer_pairs()
 
     @guarded("flops")
@@ -132,7 +139,7 @@ class Counter:
         if waiting is not None:
             pairs, step, given = waiting
             deliver = functools.partial(self.meter.add_document_pairs, step, given)
-            self._deferred.add(transfer.to_host(pairs), deliver)
+            self._deferred.add(pairs, deliver)
 
     def _defer(
         self,
@@ -140,17 +147,17 @@ class Counter:
         step: int,
         *,
         given: bool,
-        priced_with: list[int | None] | None = None,
+        flops_from: list[int | None] | None = None,
     ) -> None:
-        """With `priced_with`, the counts that are on the host, the whole set is priced."""
+        """With `flops_from`, the counts that are on the host, the whole set also gives FLOPs."""
         waiting = {place: count for place, count in enumerate(counts) if _is_on_device(count)}
-        deliver = functools.partial(self._deliver, step, given, list(waiting), priced_with)
+        deliver = functools.partial(self._deliver, step, given, list(waiting), flops_from)
         if waiting:
             together = torch.stack(
                 [torch.as_tensor(c).reshape(()).long() for c in waiting.values()]
             )
-            self._deferred.add(transfer.to_host(together), deliver)
-        elif priced_with is not None:
+            self._deferred.add(together, deliver)
+        elif flops_from is not None:
             deliver([])
 
     def _deliver(
@@ -158,13 +165,13 @@ class Counter:
         step: int,
         given: bool,
         places: list[int],
-        priced_with: list[int | None] | None,
+        flops_from: list[int | None] | None,
         values: list[int],
     ) -> None:
         known = dict(zip(places, values, strict=True))
         self.recorder.add_late_counts(
             step, given, *map(known.get, range(len(tokens.Counts._fields)))
         )
-        if priced_with is not None:
-            samples, slots, _, _ = (known.get(i, count) for i, count in enumerate(priced_with))
+        if flops_from is not None:
+            samples, slots, _, _ = (known.get(i, count) for i, count in enumerate(flops_from))
             self.meter.add_counts(step, samples, slots)

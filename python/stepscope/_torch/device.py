@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.compiler import is_compiling
 
+from stepscope import _core, _device_failure
 from stepscope._guard import guarded
+from stepscope._torch import stored
 from stepscope._torch.accelerator import Accelerator
 
 if TYPE_CHECKING:
@@ -20,7 +22,7 @@ _DEVICE_TIME = "time.device_phases_s"
 
 def accelerators_of(models: list[torch.nn.Module]) -> list[torch.device]:
     """In the order of the parameters that lie on them."""
-    devices = dict.fromkeys(p.device for model in models for p in model.parameters())
+    devices = dict.fromkeys(p.device for p in stored.parameters(*models))
     return [device for device in devices if device.type not in ("cpu", "meta")]
 
 
@@ -30,23 +32,24 @@ class Events:
     def __init__(self, recorder: Recorder, accelerator: Accelerator) -> None:
         self.recorder = recorder
         self._accelerator = accelerator
-        self._pool: list[Any] = []
+        self.pool: list[Any] = []
 
     def _is_off_limits(self) -> bool:
-        return is_compiling() or self._accelerator.is_capturing()
+        has_failed = _device_failure.error is not None
+        return has_failed or is_compiling() or self._accelerator.is_capturing()
 
     @guarded(_DEVICE_TIME)
     def record(self, slot: int) -> bool:
         if self._is_off_limits():
             return False
-        if slot == len(self._pool):
-            self._pool.append(self._accelerator.module.Event(enable_timing=True))
-        self._accelerator.mark(self._pool[slot])
+        if slot == len(self.pool):
+            self.pool.append(self._accelerator.module.Event(enable_timing=True))
+        self._accelerator.mark(self.pool[slot])
         return True
 
     @guarded(_DEVICE_TIME)
     def elapsed_ms(self, first: int, second: int) -> float | None:
-        start, end = self._pool[first], self._pool[second]
+        start, end = self.pool[first], self.pool[second]
         if self._is_off_limits() or not (end.query() and start.query()):
             return None
         return float(start.elapsed_time(end))
@@ -54,21 +57,26 @@ class Events:
     @guarded(_DEVICE_TIME)
     def wait_for(self, slot: int) -> None:
         if not self._is_off_limits():
-            self._pool[slot].synchronize()
+            self.pool[slot].synchronize()
 
 
 class DeviceWatch:
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
         self.accelerator: Accelerator | None = None
-        self.is_on = False  # Whether memory comes from torch's counters.
+        self.reads_counters = False  # Whether memory comes from torch's counters.
+        self._events: Events | None = None
         self._is_closed = False
+
+    @property
+    def has_failed(self) -> bool:
+        return _device_failure.error is not None and self.accelerator is not None
 
     @guarded(_DEVICE_TIME)
     def follow(self, models: list[torch.nn.Module]) -> None:
-        """Called at each walk of the models, before memory is seeded."""
+        """Called at each walk of the models, before memory's."""
         devices = accelerators_of(models)
-        if not devices or self._is_closed:
+        if not devices or self._is_closed or _device_failure.error is not None:
             return
         if self.accelerator is None:
             accelerator = Accelerator(devices[0])
@@ -88,7 +96,8 @@ class DeviceWatch:
         self.recorder.note_device(name, uuid, total_bytes)
         kind = accelerator.device.type
         if kind == "cuda":
-            self.recorder.start_device_clock(Events(self.recorder, accelerator))
+            self._events = Events(self.recorder, accelerator)
+            self.recorder.start_device_clock(self._events)
         else:
             self.recorder.gap(
                 _DEVICE_TIME, f"on {kind} all times are the host's, and a device runs behind it"
@@ -101,20 +110,25 @@ class DeviceWatch:
     def read_counters(self) -> bool:
         """Takes torch's counters now, and after every step. False if there are none."""
         counters = self.accelerator.counters() if self.accelerator else None
-        self.is_on = counters is not None
+        self.reads_counters = counters is not None
         if counters is not None:
             self.recorder.saw_counters(*counters)
             if counters.peak_allocated is None:
                 self.recorder.gap("memory", "torch keeps no peak for this device")
-        return self.is_on
+        return self.reads_counters
 
     @guarded("memory")
     def after_step(self) -> None:
-        """Called only while `is_on`."""
-        if self.accelerator and not self.accelerator.is_capturing():
+        """Called only while `reads_counters`."""
+        if self.accelerator and not self.has_failed and not self.accelerator.is_capturing():
             self.read_counters()
 
-    def close(self, *, finished: bool) -> None:
+    def finish(self, *, wait: bool) -> None:
         """Called before the last walk. After a failure the device may never answer."""
         self._is_closed = True
-        self.recorder.finish_device_clock(finished)
+        self.recorder.finish_device_clock(wait)
+
+    def close(self) -> None:
+        if self.has_failed and self._events is not None:  # Freeing an event is a call to it.
+            _core.keep_forever(self._events.pool)
+        self._events = None

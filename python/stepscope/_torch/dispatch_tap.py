@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from stepscope._guard import guarded
-from stepscope._torch import compat
+from stepscope._torch import compat, hooks
 
 if TYPE_CHECKING:
     from stepscope._core import Recorder
@@ -22,16 +24,18 @@ def _storages(values: Any) -> dict[int, torch.UntypedStorage]:
 
 
 class DispatchTap(compat.TorchDispatchMode):
-    """Active from its creation until `close`. It slows a step by about a fifth."""
+    """Active from `start` until `close`. It slows a step by about a fifth."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.recorder = recorder
+        self.recorder, self._thread = recorder, threading.get_ident()
         self._live: dict[int, weakref.ref[torch.UntypedStorage]] = {}
+
+    def start(self) -> None:
         self.__enter__()  # type: ignore[no-untyped-call]
 
     def close(self) -> None:
-        self.__exit__(None, None, None)  # type: ignore[no-untyped-call]
+        hooks.leave_mode(functools.partial(compat.exit_dispatch_mode, self), self._thread)
         self._live.clear()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -48,16 +52,13 @@ class DispatchTap(compat.TorchDispatchMode):
         )
         older = _storages(inputs)
         for address, storage in _storages(result).items():
-            if address not in older and address not in self._live:
+            known = self._live.get(address)
+            if address not in older and (known is None or known() is None):
                 report(address, storage.nbytes())
                 self.follow(storage)
 
     def follow(self, storage: torch.UntypedStorage) -> None:
         """Reports when a storage is freed."""
         address = storage.data_ptr()
-
-        def freed(_: object) -> None:
-            self._live.pop(address, None)
-            self.recorder.freed(address)
-
-        self._live[address] = weakref.ref(storage, freed)
+        # No Python may run in the callback: it would swallow a signal handler's exception.
+        self._live[address] = weakref.ref(storage, functools.partial(self.recorder.freed, address))

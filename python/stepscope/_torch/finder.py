@@ -8,21 +8,17 @@ import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.compiler import is_compiling
 
-from stepscope._guard import GUARD_CODE, guarded
+from stepscope._guard import guarded
 from stepscope._patches import Patches
-from stepscope._torch import compat
+from stepscope._torch import models, stored
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 
 def _parameter_ids(module: torch.nn.Module) -> set[int]:
-    try:
-        return {id(parameter) for parameter in module.parameters()}
-    except AttributeError:  # It is still being built.
-        return set()
+    return set(map(id, stored.parameters(module)))
 
 
 def owner_of(wanted: set[int]) -> torch.nn.Module | None:
@@ -30,7 +26,7 @@ def owner_of(wanted: set[int]) -> torch.nn.Module | None:
     modules: list[torch.nn.Module] = [
         found for found in gc.get_objects() if issubclass(type(found), torch.nn.Module)
     ]
-    inner = {id(child) for module in modules for child in vars(module).get("_modules", {}).values()}
+    inner = {id(child) for module in modules for _, child in stored.children(module)}
     candidates = [module for module in modules if id(module) not in inner]
     while candidates:
         best = max(candidates, key=lambda module: len(wanted & _parameter_ids(module)))
@@ -38,8 +34,14 @@ def owner_of(wanted: set[int]) -> torch.nn.Module | None:
             break
         if type(best).forward is not torch.nn.Module.forward:
             return best
-        candidates = list(best.children())  # A mere container, such as a ModuleDict.
+        candidates = [
+            child for _, child in stored.children(best)
+        ]  # A mere container, such as a ModuleDict.
     return None
+
+
+def _size(model: torch.nn.Module) -> int:
+    return models.parameter_counts([model])[0]
 
 
 class ModelFinder:
@@ -47,12 +49,14 @@ class ModelFinder:
     pass it calls `on_training(model, optimizer)`, and then lets that call go on."""
 
     def __init__(
-        self, on_training: Callable[[Any, Any], None], tell: Callable[[str], None] = lambda _: None
+        self,
+        on_training: Callable[[Any, Any], object],
+        tell: Callable[[str], None] = lambda _: None,
     ) -> None:
         self._on_training, self._tell = on_training, tell
         self._found: tuple[weakref.ref[torch.nn.Module], weakref.ref[Any]] | None = None
         self._paused = False
-        self._patches, self._triggers = Patches(), Patches()
+        self._patches = Patches()
         self._patches.wrap(torch.optim.Optimizer, "__init__", self._after_init)
 
     def close(self) -> None:
@@ -71,8 +75,11 @@ class ModelFinder:
             self._paused = was_paused
 
     def _disarm(self) -> None:
-        self._found = None
-        self._triggers.remove()
+        if self._found is not None:
+            from stepscope._torch import hooks
+
+            hooks.remove_trigger(self._fire)
+            self._found = None
 
     def _after_init(self, original: Any) -> Any:
         def wrapper(optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -97,37 +104,16 @@ class ModelFinder:
             return
         self._tell(f"an optimizer was built for a {type(model).__name__}, but it never stepped")
         self._found = weakref.ref(model), weakref.ref(optimizer)
-        compat.never_compile(GUARD_CODE, callees_too=True)
-        for owner, name in (
-            (torch.utils.data.DataLoader, "__iter__"),
-            (compat.LoaderIterator, "__next__"),
-            (type(model), "__call__"),
-            (compat.compiled_module_type(), "__call__"),
-            (torch.autograd, "backward"),
-        ):
-            self._triggers.wrap(owner, name, self._trigger(owner, name))
+        # It imports the compiler, which a process that builds no optimizer need not pay for.
+        from stepscope._torch import hooks
 
-    def _trigger(self, owner: Any, name: str) -> Callable[[Any], Any]:
-        def make_wrapper(original: Any) -> Any:
-            def wrapper(*args: Any, **kwargs: Any) -> Any:
-                if is_compiling() or self._found is None:
-                    return original(*args, **kwargs)
-                self._fire()
-                # By now a run's own hook may stand here, and it should see this call.
-                return getattr(owner, name)(*args, **kwargs)
-
-            compat.never_compile(wrapper.__code__, callees_too=False)
-            return wrapper
-
-        return make_wrapper
+        hooks.add_trigger(self._fire)
+        hooks.wrap_calls_of(type(model))
 
     @guarded("attaching")
     def _fire(self) -> None:
-        model, optimizer = (reference() for reference in self._found or ())
-        self._disarm()
-        if model is not None:
-            self._on_training(model, optimizer)
-
-
-def _size(model: torch.nn.Module) -> int:
-    return sum(p.numel() for p in model.parameters() if not torch.nn.parameter.is_lazy(p))
+        if self._found is not None:
+            model, optimizer = (reference() for reference in self._found)
+            self._disarm()
+            if model is not None:
+                self._on_training(model, optimizer)

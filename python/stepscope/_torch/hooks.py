@@ -3,49 +3,45 @@
 Module hooks would not do: native ones break pickling, global ones break torch.compile, and PEFT
 bypasses those of the model inside it. Wrapping the class's `__call__` leaves the model untouched.
 
-Each wrapper passes straight through while torch.compile traces it, so it adds nothing to a graph.
+A process has one set of wrappers, for as long as anything listens. Each passes straight through
+while torch.compile traces it, so it adds nothing to a graph.
 """
 
 from __future__ import annotations
 
+import sys
+import threading
+import traceback
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.compiler import is_compiling
+from torch.nn import Module
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
+from stepscope._core import Listeners
 from stepscope._guard import GUARD_CODE
-from stepscope._patches import Patches
+from stepscope._patches import Patches, around
 from stepscope._torch import compat
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from stepscope._core import StepHooks
+    from stepscope._core import TorchHooks
+
+_MODE_HANDLERS = {"__torch_function__", "handle_torch_function", "__torch_dispatch__"}
+
+listeners = Listeners()
+_patches = Patches()
+_triggers: list[Callable[[], None]] = []
 
 
-def _around(begin: Callable[..., Any], end: Callable[[BaseException | None], None]) -> Any:
-    """Makes wrappers that call `begin(args, kwargs)`, and if that says so, `end(exception)`."""
-
-    def make_wrapper(original: Any) -> Any:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if is_compiling() or not begin(args, kwargs):
-                return original(*args, **kwargs)
-            try:
-                result = original(*args, **kwargs)
-            except BaseException as error:
-                end(error)
-                raise
-            end(None)
-            return result
-
-        compat.never_compile(wrapper.__code__, callees_too=False)
-        return wrapper
-
-    return make_wrapper
+def seen_as(begin: Callable[[Any, Any], None]) -> Callable[[Any], Any]:
+    """For `Patches.wrap`. `begin` is one of the listeners' methods."""
+    return around(begin, listeners.end, unless=is_compiling)
 
 
 def _step_hook(notify: Callable[[Any], None]) -> Any:
@@ -53,31 +49,113 @@ def _step_hook(notify: Callable[[Any], None]) -> Any:
         if not is_compiling():
             notify(optimizer)
 
-    compat.never_compile(hook.__code__, callees_too=False)
     return hook
 
 
-class Hooks:
-    def __init__(self, native: StepHooks) -> None:
-        compat.never_compile(GUARD_CODE, callees_too=True)
-        self._patches = Patches()
-        self._around_forward = _around(native.forward_begin, native.forward_end)
-        wrap = self._patches.wrap
-        wrap(torch.autograd, "backward", _around(native.backward_begin, native.backward_end))
-        wrap(torch.amp.GradScaler, "step", _around(native.scaler_begin, native.scaler_end))
-        wrap(torch.utils.data.DataLoader, "__iter__", _around(native.iter_begin, native.fetch_end))
-        wrap(compat.LoaderIterator, "__next__", _around(native.fetch_begin, native.fetch_end))
-        self._handles = [
-            register_optimizer_step_pre_hook(_step_hook(native.optimizer_begin)),
-            register_optimizer_step_post_hook(_step_hook(native.optimizer_end)),
-        ]
-        # The user may watch a model and call a compiled wrapper of it.
-        self.wrap_calls_of(compat.compiled_module_type())
+def _call_as_module(*args: Any, **kwargs: Any) -> Any:
+    # Looked up at each call, since torch.fx replaces it while it traces.
+    return Module.__call__(*args, **kwargs)
 
-    def wrap_calls_of(self, module_type: type) -> None:
-        self._patches.wrap(module_type, "__call__", self._around_forward)
 
-    def remove(self) -> None:
-        for handle in self._handles:
-            handle.remove()
-        self._patches.remove()
+# The `__call__` of every watched class that has none of its own. cloudpickle copies a script's
+# class with all that is in it. This one goes by the name under which any process has torch's own.
+_shared_call = seen_as(listeners.begin_forward)(_call_as_module)
+_shared_call.__module__ = Module.__module__
+_shared_call.__name__ = compat.MODULE_CALL_ALIAS
+_shared_call.__qualname__ = f"Module.{compat.MODULE_CALL_ALIAS}"
+
+_STEP_HOOKS = (
+    (register_optimizer_step_pre_hook, _step_hook(listeners.begin_optimizer)),
+    (register_optimizer_step_post_hook, _step_hook(listeners.end_optimizer)),
+)
+
+compat.never_compile(GUARD_CODE, callees_too=True)
+for _function in (_shared_call, _call_as_module, _STEP_HOOKS[0][1]):
+    compat.never_compile(_function.__code__, callees_too=False)
+
+
+def _is_importable(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__) if kind.__module__ != "__main__" else None
+    return getattr(module, "__dict__", {}).get(kind.__qualname__) is kind
+
+
+def wrap_calls_of(kind: type) -> None:
+    owner = next(k for k in kind.__mro__ if vars(k).get("__call__") not in (None, _shared_call))
+    if owner is Module:
+        _patches.put(Module, compat.MODULE_CALL_ALIAS, _shared_call)
+        _patches.put(kind, "__call__", _shared_call)
+    else:
+        # A class that would be pickled with its methods is seen where it calls `Module`'s.
+        owner = owner if _is_importable(owner) else Module
+        _patches.wrap(owner, "__call__", seen_as(listeners.begin_forward))
+
+
+def _put_on() -> None:
+    wrap = _patches.wrap
+    wrap(torch.autograd, "backward", seen_as(listeners.begin_backward))
+    wrap(torch.amp.GradScaler, "step", seen_as(listeners.begin_scaled_step))
+    wrap(torch.utils.data.DataLoader, "__iter__", seen_as(listeners.begin_iter))
+    wrap(compat.LoaderIterator, "__next__", seen_as(listeners.begin_fetch))
+    # The user may watch a model and call a compiled wrapper of it.
+    wrap_calls_of(compat.compiled_module_type())
+    for (register, hook), table in zip(_STEP_HOOKS, compat.step_hook_tables(), strict=True):
+        if hook not in table.values():
+            register(hook)
+
+
+def take_off_if_unused() -> None:
+    if listeners.is_empty():
+        for (_, hook), table in zip(_STEP_HOOKS, compat.step_hook_tables(), strict=True):
+            for key in [key for key, known in table.items() if known is hook]:
+                del table[key]
+        _patches.remove()
+
+
+def add_listener(hooks: TorchHooks) -> None:
+    listeners.add(hooks)
+    _put_on()
+
+
+def _fire_triggers() -> None:
+    for trigger in list(_triggers):
+        trigger()
+
+
+compat.never_compile(_fire_triggers.__code__, callees_too=True)
+
+
+def add_trigger(trigger: Callable[[], None]) -> None:
+    """Calls `trigger` around each wrapped call. A listener that it adds sees that very call."""
+    if trigger not in _triggers:
+        _triggers.append(trigger)
+    listeners.trigger = _fire_triggers
+    _put_on()
+
+
+def remove_trigger(trigger: Callable[[], None]) -> None:
+    if trigger in _triggers:
+        _triggers.remove(trigger)
+    if not _triggers:
+        listeners.trigger = None
+    take_off_if_unused()
+
+
+def leave_mode(remove: Callable[[], None], thread: int) -> None:
+    """Calls `remove` now, and again later if the mode of torch's that it removes is out of reach.
+
+    A mode belongs to the thread that entered it, and is off its stack while it handles a call.
+    """
+
+    def attempt() -> None:
+        remove()
+        if thread == threading.get_ident():
+            names = (frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+            must_wait = not _MODE_HANDLERS.isdisjoint(names)
+        else:
+            must_wait = thread in sys._current_frames()
+        if must_wait:
+            add_trigger(attempt)
+        elif attempt in _triggers:
+            remove_trigger(attempt)
+
+    attempt()

@@ -1,4 +1,4 @@
-"""Connects the memory ledger to torch: picks a tap, and names the blocks that the model owns."""
+"""Connects the memory ledger to torch: picks a tap, and tells it which tensors a model owns."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from stepscope._core import Recorder
-from stepscope._torch import compat
+from stepscope._torch import compat, stored
 from stepscope._torch.dispatch_tap import DispatchTap
+from stepscope._torch.optimizers import parameters_of
 
 if TYPE_CHECKING:
     from torch.nn import Module
@@ -40,7 +41,7 @@ def tensors_in(state: Any) -> Iterator[torch.Tensor]:
     if isinstance(state, torch.Tensor):
         yield state
     elif isinstance(state, (Mapping, list, tuple)):
-        for item in state.values() if isinstance(state, Mapping) else state:
+        for item in stored.items(state).values() if isinstance(state, Mapping) else state:
             yield from tensors_in(item)
 
 
@@ -85,21 +86,17 @@ class MemoryWatch:
     def is_untapped(self) -> bool:
         return self._method == "dispatch"
 
-    @property
-    def needs_seeds(self) -> bool:
-        return self.is_measuring or self._method == _COUNTERS
-
-    def seed(self, models: list[Module], optimizers: list[Any]) -> None:
-        """Names every block that the models and optimizers own, those older than the tap too."""
-        parameters: list[torch.Tensor] = [p for model in models for p in model.parameters()]
-        parameters += (p for o in optimizers for group in o.param_groups for p in group["params"])
+    def walk(self, models: list[Module], optimizers: list[Any]) -> None:
+        """Tags all that the models and optimizers own, allocations older than the tap too."""
+        parameters = stored.parameters(*models)
+        parameters += (p for optimizer in optimizers for p in parameters_of(optimizer))
         owned = {
             # In this order: an optimizer's state may refer to the parameters themselves.
             Category.optimizer: (
-                t for o in optimizers for t in tensors_in(getattr(o, "state", ()))
+                t for o in optimizers for t in tensors_in(stored.attribute(o, "state"))
             ),
             Category.gradients: (p.grad for p in parameters if p.is_leaf and p.grad is not None),
-            Category.parameters: [*parameters, *(b for model in models for b in model.buffers())],
+            Category.parameters: [*parameters, *stored.buffers(*models)],
         }
         moved_to = None if self._accelerator else self._device.accelerator
         if moved_to is not None:
@@ -114,18 +111,18 @@ class MemoryWatch:
             if self._recorder.ledger_needs_restart():
                 self._recorder.restart_ledger()
             for category, tensors in owned.items():
-                self.name_blocks(tensors, category)
-            self._recorder.seeds_complete()
+                self.tag(tensors, category)
+            self._recorder.walk_complete()
         if moved_to is not None or not self._is_noted:
             self._note_method()
 
-    def name_blocks(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
+    def tag(self, tensors: Iterable[torch.Tensor], category: Category) -> None:
         """Gives a category to those of the tensors' storages that are on the training device.
 
-        On the CPU, a block older than the tap is forgotten unless it is named before each `seed`.
+        On the CPU, an allocation older than the tap is forgotten unless each `walk` finds it.
         """
         for storage in self._storages(tensors) if self.is_measuring else ():
-            self._recorder.seed(storage.data_ptr(), storage.nbytes(), category)
+            self._recorder.register_existing(storage.data_ptr(), storage.nbytes(), category)
             if self._dispatch is not None:
                 self._dispatch.follow(storage)
 
@@ -165,7 +162,7 @@ class MemoryWatch:
             self._recorder.gap("memory", _SHORTFALLS[self._method])
 
     def begin_step(self, models: Callable[[], list[Module]]) -> bool:
-        """Starts the dispatch fallback if this step needs it. The caller then seeds."""
+        """Starts the dispatch fallback if this step needs it. A walk must follow."""
         if not self.is_untapped or not self._recorder.is_scanned(self._recorder.last_step + 1):
             return False
         # A dispatch mode changes what torch.compile does.
@@ -173,6 +170,7 @@ class MemoryWatch:
             return False
         self._recorder.restart_ledger()
         self._dispatch = DispatchTap(self._recorder)
+        self._dispatch.start()
         return True
 
     def end_step(self) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from stepscope._torch import compat
+from stepscope._interrupts import ignoring
+from stepscope._torch import compat, stored
 from stepscope._torch.tokens import Conventions
 
 # Language models whose loss takes labels as they are, where the rest shift them by one.
@@ -45,27 +46,24 @@ def layers_of(model: torch.nn.Module) -> list[torch.nn.Module]:
 def positional_names(layers: list[torch.nn.Module]) -> tuple[str, ...]:
     """The names of the arguments that the outermost layer takes by position."""
     for layer in layers:
-        try:
+        with ignoring(TypeError, ValueError):
             parameters = inspect.signature(layer.forward).parameters.values()
-        except (TypeError, ValueError):
-            continue
-        names = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
-        if names and not isinstance(layer, compat.compiled_module_type()):
-            return names
+            names = tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+            if names and not isinstance(layer, compat.compiled_module_type()):
+                return names
     return ()
 
 
 def _predicts_next_token(module: Any) -> bool:
-    config = getattr(module, "config", None)
-    if config is None or getattr(config, "is_encoder_decoder", False):
+    if not stored.has(module, "config") or stored.setting(module, "is_encoder_decoder"):
         return False
-    generates = hasattr(type(module), "can_generate") and module.can_generate()
-    return bool(generates) and getattr(config, "model_type", "") not in _UNSHIFTED_MODEL_TYPES
+    kind = stored.setting(module, "model_type")
+    return bool(module.can_generate()) and kind not in _UNSHIFTED_MODEL_TYPES
 
 
-def _has_virtual_tokens(layer: torch.nn.Module) -> bool:
+def _has_virtual_tokens(layer: Any) -> bool:
     """Prompt tuning puts them in front, and the last of them predicts the first label."""
-    adapter = getattr(layer, "active_peft_config", None)
+    adapter = layer.active_peft_config if hasattr(type(layer), "active_peft_config") else None
     is_prefix = "PREFIX" in str(getattr(adapter, "peft_type", ""))
     return bool(getattr(adapter, "is_prompt_learning", False)) and not is_prefix
 
@@ -78,8 +76,9 @@ def virtual_tokens(model: torch.nn.Module) -> int:
 
 def conventions_of(layers: list[torch.nn.Module]) -> Conventions:
     # The outermost transformers model decides: an encoder-decoder may hold a causal decoder.
-    outermost = next((m for m in layers[-1].modules() if hasattr(type(m), "can_generate")), None)
-    pad_id = getattr(getattr(outermost, "config", None), "pad_token_id", None)
+    modules = stored.modules(layers[-1])
+    outermost = next((m for m in modules if hasattr(type(m), "can_generate")), None)
+    pad_id = stored.setting(outermost, "pad_token_id")
     return Conventions(
         _predicts_next_token(outermost) and not any(map(_has_virtual_tokens, layers)),
         pad_id if isinstance(pad_id, int) else None,
@@ -91,23 +90,23 @@ def _vocabulary_size(modules: list[Any]) -> int | None:
     embedded = {m.num_embeddings for m in modules if isinstance(m, torch.nn.Embedding)}
     widths = [m.out_features for m in modules if isinstance(m, torch.nn.Linear)]
     # torchtune's tied output layer is no module.
-    is_tied = any(type(getattr(m, "output", None)).__name__ == "TiedLinear" for m in modules)
+    is_tied = any(type(stored.attribute(m, "output")).__name__ == "TiedLinear" for m in modules)
     return max(embedded if is_tied else embedded.intersection(widths), default=None)
 
 
 def traits_of(model: torch.nn.Module) -> tuple[int | None, bool, bool]:
     """Its vocabulary size, whether it is known to checkpoint, and whether it is Lightning's."""
-    modules = list(model.modules())
+    modules = stored.modules(model)
     return (
         _vocabulary_size(modules),
-        any(getattr(module, "gradient_checkpointing", False) is True for module in modules),
+        any(stored.attribute(module, "gradient_checkpointing") is True for module in modules),
         any(kind.__name__ == "LightningModule" for kind in type(model).__mro__),
     )
 
 
 def parameter_counts(watched: list[torch.nn.Module]) -> tuple[int, int]:
     """All weights and the trainable ones, whatever the sharding, and tied ones once."""
-    parameters = {id(p): p for model in watched for p in model.parameters()}.values()
+    parameters = stored.parameters(*watched)
     sizes = [(logical_size(p), p.requires_grad) for p in parameters if not compat.is_flattened(p)]
     sizes += (size for model in watched for size in compat.flattened_weights(model))
     return sum(size for size, _ in sizes), sum(size for size, trains in sizes if trains)
@@ -117,7 +116,7 @@ def logical_size(parameter: Any) -> int:
     """How many weights a parameter stands for, however it is packed or partitioned."""
     if torch.nn.parameter.is_lazy(parameter):
         return 0
-    unpacked_shape = getattr(getattr(parameter, "quant_state", None), "shape", None)
-    if unpacked_shape is not None:
+    marks = vars(parameter)
+    if (unpacked_shape := getattr(marks.get("quant_state"), "shape", None)) is not None:
         return int(math.prod(unpacked_shape))
-    return int(getattr(parameter, "ds_numel", parameter.numel()))
+    return int(marks.get("ds_numel", parameter.numel()))

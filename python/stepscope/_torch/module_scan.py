@@ -9,32 +9,70 @@ from __future__ import annotations
 
 import bisect
 import functools
+import heapq
+import itertools
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from stepscope._core import Recorder
+from stepscope._core import Recorder, stack_bytes
 from stepscope._guard import guarded
 from stepscope._patches import Patches
-from stepscope._torch import compat, models
+from stepscope._torch import compat, models, stored
 from stepscope._torch.memory import host_storages, tensors_in
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
 _NO_MODULE, _LOSS = 0, 1
+_Shape = tuple[tuple[int, ...], torch.dtype]
+
+# What one pass may have. Each costs the scanned step about 15 microseconds and 500 bytes.
+MOST_CALLS = MOST_NODES = 100_000
+# A node that Python has seen is freed recursively, with up to 260 bytes of stack. The deepest chain
+# that is walked takes a quarter of the stack.
+_STACK_BYTES_PER_NODE = 1024
+_MOST_SHAPES_OF_A_NODE = 16
 
 
 def _last_layer(model: Any) -> Any:
     """What a transformers model runs after this is its loss."""
     if not hasattr(type(model), "get_output_embeddings"):
         return None
-    children = list(model.children())
-    if model.base_model is model or len(children) < 2:
+    children = [child for _, child in stored.children(model)]
+    if not stored.has(model, stored.attribute(model, "base_model_prefix", "")) or len(children) < 2:
         return None
     output = model.get_output_embeddings()
-    return next((child for child in children if output in child.modules()), children[-1])
+    return next((child for child in children if output in stored.modules(child)), children[-1])
+
+
+class _Node(NamedTuple):
+    node: Any
+    number: int
+    inputs: list[Any]
+
+
+def _graph_behind(roots: list[Any]) -> list[_Node] | None:
+    """Its nodes, the last made first. None if there are too many, or too long a chain of them."""
+    most_depth = min(stack_bytes(), 2**26) // _STACK_BYTES_PER_NODE
+    depths = dict.fromkeys(roots, 1)
+    order = itertools.count()
+    # A node is made after its inputs, so by its turn every path to it has been seen.
+    waiting = sorted((-compat.node_number(node), next(order), node) for node in depths)
+    graph = []
+    while waiting:
+        number, _, node = heapq.heappop(waiting)
+        if (depth := depths[node]) > most_depth or len(graph) > MOST_NODES:
+            return None
+        inputs = list(dict.fromkeys(s for s, _ in node.next_functions if s is not None))
+        if inputs:  # The rest only store a parameter's gradient.
+            graph.append(_Node(node, -number, inputs))
+        for source in inputs:
+            if source not in depths:
+                heapq.heappush(waiting, (-compat.node_number(source), next(order), source))
+            depths[source] = max(depths.get(source, 0), depth + 1)
+    return graph
 
 
 class ModuleScan:
@@ -49,7 +87,7 @@ class ModuleScan:
         for outermost in watched:
             model = models.layers_of(outermost)[-1]
             self._last_layers.add(id(_last_layer(model)))
-            for name, module in model.named_modules():
+            for name, module in stored.named_modules(model):
                 if len(names) < Recorder.Scan.MAX_MODULES:
                     self._ids[id(module)] = len(names)
                     names.append(name or f"({type(module).__name__})")
@@ -59,24 +97,49 @@ class ModuleScan:
         self._in_backward = False
         self._first_nodes: list[int] = []  # Of each stretch of forward,
         self._makers: list[int] = []  # and the module that ran in it.
+        self._shapes: set[tuple[int, _Shape, bool]] = set()
+        self._calls = 0  # Of the pass under way.
+        self.is_over = False
 
-    def _enter(self, module: int, *_: object) -> None:
+    def _enter(self, module: int) -> None:
         self._current = module
         self._native.enter(module, self._in_backward)
         if not self._in_backward:
             self._first_nodes.append(compat.next_node_number())
             self._makers.append(module)
 
-    def _add_shape(
-        self, module: int, shape: Sequence[int], dtype: torch.dtype, *, is_weight: bool = False
-    ) -> None:
-        name = str(dtype).removeprefix("torch.")
-        self._native.add_shape(module, math.prod(shape) * dtype.itemsize, is_weight, name, shape)
+    def _enter_node(self, module: int, _gradients: object) -> None:
+        if self._in_backward:  # A graph that is kept may run again after the scan.
+            self._enter(module)
+
+    def _give_up(self, why: str) -> None:
+        self.abandon()
+        self.recorder.gap(
+            "memory.modules",
+            f"step {self.step} was not scanned, since {why}; scan a step with a shorter input to "
+            "see time and memory by module",
+        )
+
+    def _add_shape(self, module: int, shape: _Shape, *, is_weight: bool = False) -> None:
+        if (module, shape, is_weight) not in self._shapes:
+            self._shapes.add((module, shape, is_weight))
+            sizes, dtype = shape
+            name = str(dtype).removeprefix("torch.")
+            self._native.add_shape(
+                module, math.prod(sizes) * dtype.itemsize, is_weight, name, sizes
+            )
 
     @guarded("memory.modules")
     def _enter_call(self, module: torch.nn.Module) -> int | None:
         """Returns the module to go back to."""
-        if (entered := self._ids.get(id(module))) is None:
+        entered = self._ids.get(id(module))
+        if entered is None or self.is_over or not compat.works_for_training(self.recorder):
+            return None
+        if compat.is_symbolic_pass():
+            return None
+        self._calls += 1
+        if self._calls > MOST_CALLS:
+            self._give_up(f"a pass calls modules over {MOST_CALLS:,} times")
             return None
         outer = self._current
         self._enter(entered)
@@ -86,7 +149,7 @@ class ModuleScan:
     def _leave_call(self, module: torch.nn.Module, result: Any, outer: int) -> None:
         for tensor in tensors_in(result):
             if not tensor.is_nested:
-                self._add_shape(self._ids[id(module)], tensor.shape, tensor.dtype)
+                self._add_shape(self._ids[id(module)], (tuple(tensor.shape), tensor.dtype))
         self._enter(outer)
 
     def _around_call(self, original: Any) -> Any:
@@ -104,6 +167,7 @@ class ModuleScan:
         return wrapper
 
     def forward_begin(self, called: torch.nn.Module) -> None:
+        self._calls = 0
         # PEFT goes round the call of the model inside it.
         self._enter(self._ids.get(id(models.layers_of(called)[-1]), _NO_MODULE))
         self._patches.wrap(torch.nn.Module, compat.MODULE_CALL, self._around_call)
@@ -112,35 +176,34 @@ class ModuleScan:
         self._patches.remove()
         self._enter(_LOSS)
 
-    @guarded("memory.modules")
-    def hook_graph(self, losses: Any) -> None:
+    def _hook_graph(self, losses: Any) -> None:
         self._enter(_NO_MODULE)
-        waiting = [loss.grad_fn for loss in tensors_in(losses) if loss.grad_fn is not None]
-        seen = set(waiting)
-        made: list[tuple[int, int, Any]] = []
-        while waiting:
-            node = waiting.pop()
-            inputs = [source for source, _ in node.next_functions if source is not None]
-            waiting += {source for source in inputs if source not in seen}
-            seen.update(inputs)
-            if inputs:  # The rest only store a parameter's gradient.
-                number = compat.node_number(node)
-                stretch = bisect.bisect_right(self._first_nodes, number) - 1
-                made.append((number, self._makers[stretch] if stretch >= 0 else _NO_MODULE, node))
-        for _, module, node in sorted(made, key=lambda entry: entry[0]):
-            node.register_prehook(functools.partial(self._enter, module))
+        roots = [loss.grad_fn for loss in tensors_in(losses) if loss.grad_fn is not None]
+        if (graph := _graph_behind(roots)) is None:
+            return self._give_up(
+                f"its autograd graph has over {MOST_NODES:,} nodes, or is too deep"
+            )
+        # Once for each node: one that splits a sequence has as many results as users.
+        shapes_of = functools.cache(lambda node: dict.fromkeys(compat.result_shapes(node)))
+        for node, number, inputs in reversed(graph):
+            stretch = bisect.bisect_right(self._first_nodes, number) - 1
+            module = self._makers[stretch] if stretch >= 0 else _NO_MODULE
+            node.register_prehook(functools.partial(self._enter_node, module))
             # Forward made its results, and backward will make gradients shaped like its inputs.
-            for source in (node, *(source for source, _ in node.next_functions if source)):
-                for shape, dtype in compat.result_shapes(source):
-                    self._add_shape(module, shape, dtype)
+            for source in (node, *inputs):
+                for shape in itertools.islice(shapes_of(source), _MOST_SHAPES_OF_A_NODE):
+                    self._add_shape(module, shape)
         self._first_nodes.clear()
         self._makers.clear()
+        return None
 
-    def backward_begin(self) -> None:
-        self._in_backward = True
-        self._enter(_NO_MODULE)
-        # Checkpointing calls modules again.
-        self._patches.wrap(torch.nn.Module, compat.MODULE_CALL, self._around_call)
+    def backward_begin(self, losses: Any) -> None:
+        self._hook_graph(losses)
+        if not self.is_over:
+            self._in_backward, self._calls = True, 0
+            self._enter(_NO_MODULE)
+            # Checkpointing calls modules again.
+            self._patches.wrap(torch.nn.Module, compat.MODULE_CALL, self._around_call)
 
     def pause(self) -> None:
         """Marks a moment after which no module is running."""
@@ -151,21 +214,28 @@ class ModuleScan:
     @guarded("memory.modules")
     def assign_weights(self, watched: Iterable[torch.nn.Module], optimizers: list[Any]) -> None:
         """Gives each parameter, with its gradient and state, to the first module that has it."""
-        states = [getattr(optimizer, "state", {}) for optimizer in optimizers]
+        states = [stored.attribute(optimizer, "state", {}) for optimizer in optimizers]
         seen: set[int] = set()
-        for module in (module for model in watched for module in model.modules()):
+        for module in stored.modules(*watched):
             owner = self._ids.get(id(module), _NO_MODULE)
-            for weight in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+            for _, weight in (*stored.own_parameters(module), *stored.own_buffers(module)):
                 if id(weight) in seen:
                     continue
                 seen.add(id(weight))
                 gradient = weight.grad if weight.is_leaf else None
                 for tensor in tensors_in([weight, gradient, [s.get(weight) for s in states]]):
                     for part in compat.dense_parts(tensor):
-                        self._add_shape(owner, part.shape, part.dtype, is_weight=True)
+                        self._add_shape(owner, (tuple(part.shape), part.dtype), is_weight=True)
                     for storage in host_storages([tensor]):
                         self._native.assign(owner, storage.data_ptr())
 
     def finish(self) -> None:
+        self.is_over, self._in_backward = True, False
         self._patches.remove()
         self._native.finish()
+
+    def abandon(self) -> None:
+        """Ends it with no figures."""
+        self.is_over, self._in_backward = True, False
+        self._patches.remove()
+        self._native.abandon()

@@ -12,7 +12,7 @@ from torch.compiler import is_compiling
 from stepscope._core import Recorder
 from stepscope._guard import guarded
 from stepscope._patches import Patches
-from stepscope._torch import compat
+from stepscope._torch import compat, stored
 from stepscope._torch.agreement import group_placement
 
 if TYPE_CHECKING:
@@ -48,9 +48,11 @@ def ranks_per_batch(models: Iterable[torch.nn.Module]) -> int:
     degrees = [1]
     for model in models:
         data_ranks = dict(compat.fsdp_data_ranks(model))
-        degrees += (_ranks_sharing_batch(p, data_ranks.get(id(p))) for p in model.parameters())
+        degrees += (
+            _ranks_sharing_batch(p, data_ranks.get(id(p))) for p in stored.parameters(model)
+        )
         # transformers shards plain tensors.
-        sizes = (getattr(m, "tp_size", 1) for m in model.modules() if hasattr(m, "config"))
+        sizes = (vars(module).get("_tp_size") for module in stored.modules(model))
         degrees += (size for size in sizes if isinstance(size, int))
     return max(degrees)
 
@@ -72,7 +74,7 @@ class Parallelism:
             return
         if self.recorder.last_step == self._first_step:
             self._job.meet_late(self.recorder, _MEETING_PATIENCE_S if is_training else 0)
-        is_sharded = any(compat.is_fsdp(module) for model in models for module in model.modules())
+        is_sharded = any(map(compat.is_fsdp, stored.modules(*models)))
         hides = any(map(compat.hides_categories, models))
         if not (is_sharded or hides or group_placement()):
             return
@@ -83,25 +85,25 @@ class Parallelism:
         if (fsdp := sys.modules.get(compat.FSDP_GROUP_MODULE)) is not None and is_sharded:
             self._wrap_fsdp(fsdp)
         if self.collectives is None and group_placement():
-            self._count_collectives(all(p.is_cpu for m in models for p in m.parameters()))
+            self._count_collectives(all(p.is_cpu for p in stored.parameters(*models)))
 
     def _count_collectives(self, on_cpu: bool) -> None:
         from stepscope._torch.collectives import CollectiveWatch
 
-        self.collectives = CollectiveWatch(self.recorder, lambda bucket: self._name([bucket]))
+        self.collectives = CollectiveWatch(self.recorder, lambda bucket: self._tag([bucket]))
         if on_cpu:
-            self.collectives.book.time_gloo()
+            self.collectives.totals.tap_gloo()
         if self._keeps_sizes:
-            self.collectives.book.keep_sizes()
+            self.collectives.totals.keep_sizes()
 
     def keep_sizes_of_collectives(self) -> None:
         self._keeps_sizes = True
         if self.collectives is not None:
-            self.collectives.book.keep_sizes()
+            self.collectives.totals.keep_sizes()
 
     @guarded("memory")
-    def _name(self, gradients: Iterable[torch.Tensor]) -> None:
-        self._memory.name_blocks(gradients, Category.gradients)
+    def _tag(self, gradients: Iterable[torch.Tensor]) -> None:
+        self._memory.tag(gradients, Category.gradients)
 
     def _wrap_fsdp(self, fsdp: Any) -> None:
         """Gathered parameters and whole gradients last less than a pass, so no walk sees them."""
@@ -114,12 +116,12 @@ class Parallelism:
 
         def make_wrapper(original: Any) -> Any:
             def wrapper(*args: Any, **kwargs: Any) -> Any:
-                if is_compiling():
+                if is_compiling() or not compat.works_for_training(self.recorder):
                     return original(*args, **kwargs)
                 if category is Category.gradients and len(args) > 1:
-                    self._name(args[1])
-                self.recorder.force_category(category)
+                    self._tag(args[1])
                 try:
+                    self.recorder.force_category(category)
                     return original(*args, **kwargs)
                 finally:
                     self.recorder.force_category(None)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from stepscope import _core
-from stepscope._torch import transfer
+from stepscope._torch import stored, transfer
 
 # A count, a scalar tensor that will hold it, or None if it cannot be known.
 Count = int | torch.Tensor | None
@@ -47,7 +47,7 @@ def name_arguments(
     named.update(kwargs)
     first = next(iter(named.values()), None)
     if isinstance(first, Mapping):
-        return {**first, **named}
+        return {**stored.items(first), **named}
     if isinstance(first, (tuple, list)) and first:
         return {"": first[0], **named}
     return named
@@ -78,7 +78,7 @@ def _real_tokens(mask: Any, shape: Sequence[int], slots: int) -> Count:
     if mask is None:
         return slots
     if isinstance(mask, Mapping):  # One mask for each kind of layer.
-        return _real_tokens(next(iter(mask.values()), None), shape, slots)
+        return _real_tokens(next(iter(stored.items(mask).values()), None), shape, slots)
     if not isinstance(mask, torch.Tensor) or mask.shape[-1] < shape[-1]:
         return None
     # A mask that is wider than the input also covers cached or virtual tokens before it.

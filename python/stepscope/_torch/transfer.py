@@ -2,41 +2,60 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import collections
+from typing import Any
 
+import torch
+
+from stepscope import _core
 from stepscope._torch import compat
 from stepscope._torch.accelerator import Accelerator
 
-if TYPE_CHECKING:
-    import torch
-
-    from stepscope._deferred import Transfer
+# Pinned tensors that no copy is using, by type and shape. None is ever freed: that records an event
+# on the device, in a destructor, which aborts the process if the device has failed.
+_pinned: dict[Any, list[torch.Tensor]] = collections.defaultdict(list)
 
 
 def is_on_host(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu
 
 
-class _Copy:
+def _new_pinned(like: torch.Tensor) -> torch.Tensor:
+    with torch.inference_mode(False):
+        tensor = torch.empty(like.shape, dtype=like.dtype, device="cpu", pin_memory=True)
+    _core.keep_forever(tensor)
+    return tensor
+
+
+class Transfer:
     def __init__(self, tensor: torch.Tensor) -> None:
         self._accelerator = accelerator = Accelerator(tensor.device)
-        # Each replay of the graph would copy again, into host memory that has long been freed.
+        # Each replay of the graph would copy again, over a later value.
         if accelerator.is_capturing():
             raise RuntimeError("a device's value cannot be read while a graph is captured")
         if not hasattr(accelerator.module, "Event"):
             raise RuntimeError(f"a value on {tensor.device.type} cannot be read without waiting")
-        self._host = tensor.to("cpu", non_blocking=True)
+        self._pool = _pinned[tensor.dtype, tensor.shape] if tensor.is_cuda else None
+        if self._pool is None:
+            self._host = tensor.to("cpu", non_blocking=True)
+        else:
+            self._host = self._pool.pop() if self._pool else _new_pinned(tensor)
+            self._host.copy_(tensor, non_blocking=True)
         self._done = accelerator.mark(accelerator.module.Event())
 
     def is_ready(self) -> bool:
         return not self._accelerator.is_capturing() and bool(self._done.query())
 
     def result(self) -> Any:
+        """The value, once only. It waits if the value is not ready."""
         if not self._done.query():
             self._done.synchronize()
-        return self._host.tolist()
+        value = self._host.tolist()
+        if self._pool is not None:
+            self._pool.append(self._host)
+        return value
 
 
 def to_host(tensor: torch.Tensor) -> Transfer:
     """Starts the copy. Of a distributed tensor it takes this rank's part, with no collective."""
-    return _Copy(next(compat.dense_parts(tensor.detach())))
+    return Transfer(next(compat.dense_parts(tensor.detach())))

@@ -1,23 +1,25 @@
 """Connects a run to the watched models, and does the rare work that the native hooks ask for.
 
-src/bindings/step_hooks.cpp has what happens in every step. Neither keeps a model or tensor alive.
+src/record/hooks has what happens in every step. Neither keeps a model or tensor alive.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import sys
+import threading
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import torch
 
-from stepscope._core import Recorder, StepHooks
-from stepscope._guard import guarded, report
-from stepscope._torch import compat, models
+from stepscope import _device_failure
+from stepscope._core import Recorder
+from stepscope._guard import Method, guarded, report
+from stepscope._torch import compat, hooks, models, stored
 from stepscope._torch.counter import Counter
 from stepscope._torch.device import DeviceWatch
-from stepscope._torch.hooks import Hooks
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
 from stepscope._torch.parallelism import Parallelism
@@ -27,226 +29,270 @@ from stepscope._torch.tokens import Conventions
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
 
+    from torch.nn import Module
+
+    from stepscope._core import TorchHooks
     from stepscope._recording import RecordingRun
     from stepscope._torch.tokens import Count
 
 
 class _Watched(NamedTuple):
-    model: weakref.ref[torch.nn.Module]
+    model: weakref.ref[Module]
     argument_names: tuple[str, ...]
     conventions: Conventions
 
 
+def _alive(references: Sequence[weakref.ref[Module]]) -> list[Module]:
+    return [model for reference in references if (model := reference()) is not None]
+
+
+def _puts_hooks_on(method: Method) -> Method:
+    """A signal handler may close the run in the middle of it, and it then goes on."""
+
+    @functools.wraps(method)
+    def wrapper(self: Watcher, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            if self.native is None:
+                self.close()
+
+    return cast("Method", wrapper)
+
+
 class Watcher:
     def __init__(self, run: RecordingRun) -> None:
-        self.recorder = run.recorder
-        self._deferred = run.deferred
-        self._device = DeviceWatch(run.recorder)
-        self._memory = MemoryWatch(run.recorder, self._device)
-        self.parallelism = Parallelism(run.recorder, run.job, self._memory)
-        self._counter = counter = Counter(run.recorder, run.deferred, run.options)
-        self.native = StepHooks(
-            run.recorder,
-            self,
-            counter.reader,
-            counter.meter,
-            torch.is_grad_enabled,
-            run.deferred.waiting,
-        )
-        self._hooks: Hooks | None = None
+        self.recorder = recorder = run.recorder
+        self._run, self._first_step = run, recorder.last_step
+        self._device = DeviceWatch(recorder)
+        self._memory = MemoryWatch(recorder, self._device)
+        self.parallelism = Parallelism(recorder, run.job, self._memory)
+        self._counter = counter = Counter(recorder, run.deferred, run.options)
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
-        self._unwatched: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
-        self._optimizers = Optimizers(self.native)
-        self._scans = Scans(run.recorder, self._models, self._optimizers.all)
-        self._is_in_pass = False
+        self._untrained: list[weakref.ref[Module]] = []
+        self._optimizers = Optimizers(recorder, self._models, self._publish_optimizers)
+        self._scans = Scans(recorder, self._models, self._optimizers.all)
+        self._is_in_pass = self._is_ending = False
         self._parameter_counts: tuple[int, int] | None = None
+        # None once closed: it refers back to this, where the garbage collector cannot see.
+        self.native: TorchHooks | None = recorder.connect(
+            self, counter.reader, counter.meter, torch.is_grad_enabled, compat.signs_of_tracers()
+        )
 
     # For the run and its adapter
 
     @property
     def is_watching(self) -> bool:
-        return self._hooks is not None
+        return bool(self._watched)
 
     @guarded("watch")
-    def watch(self, model: torch.nn.Module, optimizer: Any) -> None:
-        self._hooks = self._hooks or Hooks(self.native)
+    @_puts_hooks_on
+    def watch(self, model: Module, optimizer: Any) -> None:
+        if (native := self.native) is None:
+            return
         layers = models.layers_of(model)
         conventions = models.conventions_of(layers)
+        self._watched = {key: w for key, w in self._watched.items() if w.model() is not None}
         for index, layer in enumerate(layers):
-            forget = functools.partial(self._forget, id(layer))
             names = models.positional_names(layers[index:])
-            self._watched[id(layer)] = _Watched(weakref.ref(layer, forget), names, conventions)
-            self.native.watch(layer, conventions.drops_first_label)
-            self._hooks.wrap_calls_of(type(layer))
+            self._watched[id(layer)] = _Watched(weakref.ref(layer), names, conventions)
+            native.watch(weakref.ref(layer), conventions.drops_first_label)
+        hooks.add_listener(native)
+        self.recorder.hooks.request_walk()
         self._optimizers.give(optimizer)
-        self.seed(is_training=False)
-        self.native.needs_seed = True
-        self.recorder.note_model_traits(*models.traits_of(layers[-1]))
+        self.walk_models(is_training=False)
+        vocabulary_size, recomputes, is_lightning = models.traits_of(layers[-1])
+        self.recorder.note_model_traits(vocabulary_size, recomputes, is_lightning)
+        if not is_lightning:
+            self._run.note_framework("torch", "", str(torch.__version__))
 
     @guarded("watch")
-    def count_memory_of(self, model: torch.nn.Module) -> None:
+    def count_memory_of(self, model: Module) -> None:
         """Adds a model that is in memory but is not trained, such as a reference model."""
-        self._unwatched.add(model)
+        self._untrained.append(weakref.ref(model))
 
     def complete_batches_with(self, complete: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         """Lets an adapter add what it knows to the arguments that the model is given."""
         self._counter.complete_batch = complete
-        self.native.counts_in_python = True
+        self._count_in_python()
+
+    def _count_in_python(self) -> None:
+        if self.native is not None:
+            self.native.counts_in_python = True
 
     def count_given(self, batch: Any, given: Sequence[Count]) -> None:
         conventions = next((w.conventions for w in self._watched.values()), Conventions())
-        self._counter.count_given(batch, given, conventions)
+        if not self._device.has_failed:
+            self._counter.count_given(batch, given, conventions)
 
     @contextlib.contextmanager
-    def training_pass(self, model: torch.nn.Module, batch: Any) -> Iterator[None]:
+    def training_pass(self, model: Module, batch: Any) -> Iterator[None]:
         """Finds the FLOPs of a framework's own pass, which need not call the model."""
-        self._counter.begin_pass(model, batch)
-        self._is_in_pass = self.native.counts_in_python = True
+        raised = True
         try:
+            self._is_in_pass = True
+            self._count_in_python()
+            self._counter.begin_pass(model, batch)
             yield
+            raised = False
         finally:
             self._is_in_pass = False
-            self._counter.forward_end()
+            self._counter.forward_end(raised=raised)
 
-    @contextlib.contextmanager
-    def muted(self) -> Iterator[None]:
-        """Makes the hooks pass calls on unseen."""
-        was_busy, self.native.is_busy = self.native.is_busy, True
-        try:
-            yield
-        finally:
-            self.native.is_busy = was_busy or self.native.is_closed
-
-    def close(self, *, finished: bool) -> None:
-        if self._hooks is None:
+    def take_last_figures(self, *, finished: bool) -> None:
+        self._is_ending = True
+        self._counter.abandon()
+        self._device.finish(wait=finished)
+        if not self.is_watching:
             return
-        self._hooks.remove()
-        self._device.close(finished=finished)
-        self.native.close()  # A wrapper that someone kept now only passes calls on.
+        self.recorder.hooks.explain_unseen_phases()
+        self._optimizers.explain_uncounted()
+        if not self._trains_on_another_thread():
+            self.walk_models()
+            self.finish_scan()
+
+    def close(self) -> None:
+        """Takes every hook off. A wrapper that someone has kept then only passes calls on."""
+        if self.native is not None:
+            hooks.listeners.remove(self.native)
+            self.native = None
+        hooks.take_off_if_unused()
+        self._scans.abandon()
         self.parallelism.close()
-        self._counter.close()
-        self.seed()
-        self.finish_scan()
+        self._device.close()
+        self._counter.abandon()
         self._memory.end_step()
-        if self.recorder.last_step and not self.native.saw_forward:
-            self.recorder.gap(
-                "time.phases_s.forward",
-                "no call of the watched model was seen, as when it runs inside a compiled function "
-                "or through .forward(); its time is under other, unless run.phase marks it",
-            )
 
-    def _forget(self, key: int, _: object) -> None:
-        self._watched.pop(key, None)
-        self.native.forget(key)
+    def _trains_on_another_thread(self) -> bool:
+        thread = self.recorder.hooks.training_thread
+        return thread != threading.get_ident() and thread in sys._current_frames()
 
-    def _models(self) -> list[torch.nn.Module]:
+    def _publish_optimizers(self, all_of_them: list[Any], counted: list[Any]) -> None:
+        if self.native is not None:
+            self.native.optimizers, self.native.given_optimizers = all_of_them, counted
+
+    def _layers(self) -> list[Module]:
+        return _alive([watched.model for watched in self._watched.values()])
+
+    def _models(self) -> list[Module]:
         """The watched models, without those that another of them wraps."""
-        layers = [
-            m for watched in list(self._watched.values()) if (m := watched.model()) is not None
-        ]
+        layers = self._layers()
         wrapped = {id(compat.wrapped_module(layer)) for layer in layers}
         return [layer for layer in layers if id(layer) not in wrapped]
 
-    def _find(self, module: torch.nn.Module) -> _Watched | None:
+    def _find(self, module: Module) -> _Watched | None:
         """The module itself, or the watched model inside a compiled wrapper."""
         is_wrapper = isinstance(module, compat.compiled_module_type())
-        layers = models.layers_of(module) if is_wrapper else [module]
-        return next(filter(None, (self._watched.get(id(m)) for m in layers)), None)
+        for layer in models.layers_of(module) if is_wrapper else [module]:
+            if (watched := self._watched.get(id(layer))) and watched.model() is layer:
+                return watched
+        return None
 
-    # For the native hooks. The guard also keeps torch.compile out of them.
+    # For the native hooks: src/bindings/torch_hooks.hpp. The guard also keeps torch.compile out.
 
     def report(self, what: str, error: Exception) -> None:
         report(self, what, error)
 
+    @guarded("time.phases_s")
+    def saw_exception(self, error: BaseException) -> None:
+        _device_failure.notice(error)
+
+    @guarded("time.phases_s")
+    def mend(self) -> None:
+        if not self._is_in_pass:
+            self._counter.abandon()
+        self._scans.abandon()
+        self._memory.end_step()
+        self.recorder.force_category(None)
+
     @guarded("memory")
-    def seed(self, *, is_training: bool = True) -> None:
-        """Walks the models."""
-        self.native.needs_seed = False
+    @_puts_hooks_on
+    def walk_models(self, *, is_training: bool = True) -> None:
         if not (watched := self._models()):
             return
-        if not self.native.is_closed:
+        if not self._is_ending:
+            for layer in self._layers():  # A lazy module changes its class.
+                hooks.wrap_calls_of(type(layer))
             self.parallelism.follow(watched, is_training=is_training)
         self._device.follow(watched)
-        self._memory.seed([*watched, *self._unwatched], self._optimizers.all())
-        self.native.steps_in_python = (
-            self._memory.is_untapped or self._device.is_on or bool(self.parallelism.collectives)
+        self._memory.walk([*watched, *_alive(self._untrained)], self._optimizers.all())
+        self.recorder.hooks.report_every_step(
+            self._memory.is_untapped or self._device.reads_counters or self._run.job.may_be_alone
         )
         self._counter.follow(watched)
         if (counts := models.parameter_counts(watched)) != self._parameter_counts:
             self._parameter_counts = counts
             self.recorder.note_model(type(models.layers_of(watched[0])[-1]).__name__, *counts)
+        is_first_step = self.recorder.last_step == self._first_step
+        if is_first_step and any(map(torch.nn.parameter.is_lazy, stored.parameters(*watched))):
+            self.recorder.hooks.request_walk()  # The first pass will make them.
 
     @guarded("memory")
-    def seed_again(self) -> None:
-        if self._memory.needs_seeds:
-            self.seed()
-
-    @guarded("memory")
+    @_puts_hooks_on
     def before_step(self) -> None:
-        if self._memory.begin_step(self._models) or self.native.needs_seed:
-            self.seed()
+        if self._memory.begin_step(self._models):
+            self.recorder.hooks.request_walk()
 
     @guarded("steps")
     def after_step(self) -> None:
         self._memory.end_step()
-        if self.parallelism.collectives is not None:
-            self.parallelism.collectives.book.flush()
-        if self._device.is_on:
+        if self._device.reads_counters:
             self._device.after_step()
-        self._deferred.deliver_ready()
+        self._run.deferred.deliver_ready()
+        self._run.training_began()
 
     @guarded("time.phases_s.forward")
-    def wraps_watched(self, module: torch.nn.Module) -> bool:
+    def wraps_watched(self, module: Module) -> bool:
         return self._find(module) is not None
 
+    @guarded("time.phases_s.forward")
+    def is_symbolic_pass(self) -> bool:
+        return compat.is_symbolic_pass()
+
     @guarded("tokens")
-    def count_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        if not self._is_in_pass and (watched := self._find(args[0])) is not None:
+    @_puts_hooks_on
+    def count_batch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        watched = self._find(args[0])
+        if watched is not None and not self._is_in_pass and not self._device.has_failed:
             names, conventions = watched.argument_names, watched.conventions
             self._counter.count_call(args[0], names, args[1:], kwargs, conventions)
 
     @guarded("flops")
-    def price_call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self._counter.price(args[0], kwargs)
+    @_puts_hooks_on
+    def estimate_flops(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self._counter.estimate_flops(args[0], kwargs)
 
     @guarded("time.phases_s.forward")
-    def after_forward(self) -> None:
+    def after_forward(self, raised: bool) -> None:
         if not self._is_in_pass:
-            self._counter.forward_end()
-        if self._scans.open:
-            self._scans.open.forward_end()
+            self._counter.forward_end(raised=raised)
+        self._scans.forward_end()
 
     @guarded("memory")
-    def parameters(self) -> list[torch.nn.Parameter]:
-        return [parameter for model in self._models() for parameter in model.parameters()]
+    def parameters(self) -> list[torch.Tensor]:
+        return [parameter for parameter in stored.parameters(*self._models()) if parameter.is_leaf]
 
     @guarded("memory")
-    def name_gradients(self, gradients: list[torch.Tensor]) -> None:
-        self._memory.name_blocks(gradients, Recorder.Category.gradients)
+    def tag_gradients(self, gradients: list[torch.Tensor]) -> None:
+        self._memory.tag(gradients, Recorder.Category.gradients)
 
     @guarded("time.phases_s.optimizer")
-    def accepts(self, optimizer: Any) -> bool:
-        several = self.native.has_explicit_steps
-        return self._optimizers.accepts(optimizer, self._models, several=several)
+    def accepts_optimizer(self, optimizer: Any) -> bool:
+        return self._optimizers.accepts(optimizer)
 
     @guarded("time.phases_s.optimizer")
     def is_nested_step(self) -> bool:
         return is_nested_step()
 
     @guarded("memory.modules")
-    def scan_forward(self, module: torch.nn.Module) -> None:
-        self._scans.forward_begin(module)
-        self.native.is_scanning = self._scans.open is not None
+    @_puts_hooks_on
+    def scan_forward(self, module: Module) -> bool:
+        return self._scans.forward_begin(module)
 
     @guarded("memory.modules")
-    def scan_graph(self, outputs: Any) -> None:
-        if self._scans.open:
-            self._scans.open.hook_graph(outputs)
-
-    @guarded("memory.modules")
-    def scan_backward(self) -> None:
-        if self._scans.open:
-            self._scans.open.backward_begin()
+    @_puts_hooks_on
+    def scan_backward(self, losses: Any) -> None:
+        self._scans.backward_begin(losses)
 
     @guarded("memory.modules")
     def scan_optimizer(self) -> None:
@@ -254,10 +300,8 @@ class Watcher:
 
     @guarded("memory.modules")
     def pause_scan(self) -> None:
-        if self._scans.open:
-            self._scans.open.pause()
+        self._scans.pause()
 
     @guarded("memory.modules")
     def finish_scan(self) -> None:
-        self.native.is_scanning = False
         self._scans.finish()

@@ -1,11 +1,9 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from transformers import TrainerCallback
 
-from stepscope import _core
 from stepscope._adapter import Adapter
 from stepscope._guard import guarded
 from stepscope.hf import _compat
@@ -13,7 +11,7 @@ from stepscope.hf._lineage import base_model
 from stepscope.hf._trainer_hooks import wrap_trainer
 
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
 
     from stepscope._recording import RecordingRun
 
@@ -39,10 +37,18 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
     Trainer logs. `config` is kept beside the Trainer's own. The options are `stepscope.start`'s.
     """
 
+    framework = "transformers"
     # Of several stepscope callbacks on one Trainer, the first records and the others share its run.
     _leads = False
     _is_view = False
     _train_call = 0
+
+    def _add_to(self, trainer: Any) -> Callable[[], None] | None:
+        """For `stepscope run`. Returns how to take it off again, unless the Trainer has its own."""
+        if any(isinstance(c, StepscopeCallback) for c in trainer.callback_handler.callbacks):
+            return None
+        trainer.add_callback(self)
+        return lambda: trainer.remove_callback(self)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         trainer, train_call = _compat.find_trainer(state)
@@ -59,10 +65,11 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
         # A callback that was given options says more than a Scanner, which takes none.
         main = min(ours, key=lambda callback: callback._is_view)
         run = main._start(
-            Path(args.output_dir) / _core.FRAMEWORK_FOLDER,
+            trainer,
+            args.output_dir,
             _trainer_config(args, kwargs.get("model")),
-            others=[callback for callback in ours if callback is not main],
             resume_from_step=state.global_step or None,
+            others=[callback for callback in ours if callback is not main],
             run_id=last.directory.name if last is not None and last.failed else "",
         )
         if run is not None:
@@ -82,12 +89,12 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
     def _attach(self, run: RecordingRun, trainer: Any, model: Any, optimizer: Any) -> None:
         if (watcher := run.watcher) is None:
             return
-        watcher.native.use_explicit_steps()
+        run.recorder.use_explicit_steps()
         if (reference := getattr(trainer, "ref_model", None)) is not None:
             watcher.count_memory_of(reference)
         watcher.watch(model, optimizer)
         if trainer is not None:
-            wrap_trainer(trainer, run, watcher)
+            wrap_trainer(trainer, run)
             run.recorder.note_planned_steps(int(trainer.state.max_steps))
 
     @guarded("artifacts")
@@ -98,8 +105,8 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
             run.use_artifact(checkpoint, kind="checkpoint")
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if self._leads and self._run is not None:
-            self._run.end_step(state.global_step)
+        if self._leads:
+            self.end_step(state.global_step)
 
     def on_log(
         self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **_: Any
@@ -116,4 +123,4 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
             self._run.log_artifact(_compat.checkpoint_directory(args, state), kind="checkpoint")
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._end(None)
+        self.end_run()

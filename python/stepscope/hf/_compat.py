@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
+from stepscope._torch import stored
+
 if TYPE_CHECKING:
     from types import FrameType
 
@@ -12,6 +14,7 @@ SAVE_CHECKPOINT = "_save_checkpoint"
 RUN_EPOCH = "_run_epoch"
 LOG_SAVE_EVALUATE = "_maybe_log_save_evaluate"
 TRAINING_LOOP = "_inner_training_loop"
+SAVE_AT_SIGTERM = "execute_jit_checkpoint"
 
 
 def find_trainer(state: Any) -> tuple[Any, int]:
@@ -23,9 +26,7 @@ def find_trainer(state: Any) -> tuple[Any, int]:
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         owner = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames[:1] else None
-        if getattr(owner, "__dict__", {}).get("state") is state and hasattr(
-            owner, "callback_handler"
-        ):
+        if stored.attribute(owner, "state") is state and stored.has(owner, "callback_handler"):
             trainer, call = owner, id(frame)
         frame = frame.f_back
     return trainer, call
@@ -44,6 +45,12 @@ def checkpoint_directory(args: Any, state: Any) -> str:
     trial = training_argument("trial")
     folder = args.output_dir if trial is None else find_trainer(state)[0]._get_output_dir(trial)
     return f"{folder}/checkpoint-{state.global_step}"
+
+
+def checkpointer_at_sigterm(trainer: Any) -> Any:
+    """The object that saves under `enable_jit_checkpoint`, or None."""
+    held = (stored.attribute(c, "jit_manager") for c in trainer.callback_handler.callbacks)
+    return next(filter(None, held), None)
 
 
 def loop_methods(trainer: Any) -> list[tuple[Any, str]]:

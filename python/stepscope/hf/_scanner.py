@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepscope import _core
 from stepscope._guard import guarded, warn
+from stepscope._interrupts import raise_if_users
 from stepscope.hf._callback import StepscopeCallback
 
 if TYPE_CHECKING:
@@ -117,6 +118,7 @@ class Scanner(StepscopeCallback):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(found[1] + "\n" if path.suffix == ".json" else _as_text(scan))
             except OSError as error:
+                raise_if_users(error)
                 warn(f"cannot write {path} ({error.strerror}), so the scan is printed")
                 self.output_fmt, self._delivered = None, False
         return found[0], scan

@@ -9,23 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 from stepscope import _core
 from stepscope._guard import guarded
+from stepscope._torch.hooks import listeners, seen_as
 from stepscope.hf import _compat
 
 if TYPE_CHECKING:
     from stepscope._recording import RecordingRun
-    from stepscope._torch.watcher import Watcher
 
 
-def wrap_trainer(trainer: Any, run: RecordingRun, watcher: Watcher) -> None:
-    hooks = _TrainerHooks(trainer, run, watcher)
+def wrap_trainer(trainer: Any, run: RecordingRun) -> None:
+    hooks = _TrainerHooks(trainer, run)
     for owner, name, make_wrapper in (
         (trainer, "get_batch_samples", hooks.as_fetch),
-        (trainer, "compute_loss", hooks.as_forward),
+        # The loss may run other models before the watched one, as DPO's reference pass does.
+        (trainer, "compute_loss", run.in_phase("forward", training_only=True)),
         (trainer, "log", hooks.with_our_figures),
         (trainer, "evaluate", run.in_phase("evaluation")),
         (trainer, "predict", run.in_phase("evaluation")),
         (trainer, _compat.SAVE_CHECKPOINT, run.in_phase("checkpoint")),
         (trainer.callback_handler, "on_save", run.in_phase("checkpoint")),
+        (_compat.checkpointer_at_sigterm(trainer), _compat.SAVE_AT_SIGTERM, hooks.as_termination),
         *((*method, hooks.ending_on_failure) for method in _compat.loop_methods(trainer)),
     ):
         if hasattr(owner, name):
@@ -33,47 +35,32 @@ def wrap_trainer(trainer: Any, run: RecordingRun, watcher: Watcher) -> None:
 
 
 class _TrainerHooks:
-    def __init__(self, trainer: Any, run: RecordingRun, watcher: Watcher) -> None:
+    def __init__(self, trainer: Any, run: RecordingRun) -> None:
         self.recorder = run.recorder
-        self._run, self._watcher = run, watcher
+        self._run, self._trainer = run, trainer
         self._live = _core.LiveFigures(run.recorder, run.job.watch)
         self._skips_batches = trainer.state.global_step > 0 and not trainer.args.ignore_data_skip
 
-    def as_forward(self, original: Any) -> Any:
-        """The loss may run other models before the watched one, as DPO's reference pass does."""
-        push, pop = self.recorder.push_forward, self.recorder.pop_phase
-
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if not push():
-                return original(*args, **kwargs)
-            try:
-                result = original(*args, **kwargs)
-            except BaseException:
-                pop(True)
-                raise
-            pop(False)
-            return result
-
-        return wrapper
-
     def as_fetch(self, original: Any) -> Any:
-        begin, end = self._watcher.native.fetch_begin, self._watcher.native.fetch_end
+        fetch = seen_as(listeners.begin_fetch)(original)
+        skip = self._run.in_phase("startup")(seen_as(listeners.begin_unseen)(original))
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if self._skips_batches:
-                # A resumed run's first fetch reads past the batches that were trained on.
-                self._skips_batches = False
-                with self._run.phase("startup"), self._watcher.muted():
-                    return original(*args, **kwargs)
-            if not begin(args, kwargs):
-                return original(*args, **kwargs)
-            try:
-                result = original(*args, **kwargs)
-            except BaseException as error:
-                end(error)
-                raise
-            end(None)
-            return result
+            # A resumed run's first fetch reads past the batches that were trained on.
+            skips, self._skips_batches = self._skips_batches, False
+            return (skip if skips else fetch)(*args, **kwargs)
+
+        return wrapper if self._skips_batches else fetch
+
+    def as_termination(self, original: Any) -> Any:
+        """The Trainer saves with no event, and then ends as if it had finished."""
+
+        def wrapper() -> None:
+            self._run.stopped_by = KeyboardInterrupt("SIGTERM")
+            original()
+            args, state = self._trainer.args, self._trainer.state
+            if args.should_save:
+                self._run.log_artifact(_compat.checkpoint_directory(args, state), kind="checkpoint")
 
         return wrapper
 

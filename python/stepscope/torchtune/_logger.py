@@ -1,47 +1,29 @@
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stepscope import _core
 from stepscope._config import plain_config
-from stepscope._options import is_disabled, launch_directory, resolve_options
-from stepscope._recording import RecordingRun
+from stepscope._options import launch_directory
 from stepscope._torch.finder import ModelFinder
-from stepscope.torchtune._recipe import start_for_recipe
+from stepscope.torchtune._recipe import RecipeAdapter
 
 if TYPE_CHECKING:
     import os
     from collections.abc import Mapping
 
 
-class MetricLogger:
+class MetricLogger(RecipeAdapter):
     """A recipe's `metric_logger._component_`. It keeps what is logged, and measures the steps.
 
     It records into `<log_dir>/_stepscope`. The options are `stepscope.start`'s.
     """
 
     def __init__(self, log_dir: str | os.PathLike[str] = ".", **options: Any) -> None:
-        self._options = resolve_options(options)
         # Only rank 0 has a logger. Under `stepscope run` it must record where the others do.
-        self._directory = launch_directory() or Path(log_dir) / _core.FRAMEWORK_FOLDER
-        self._config: dict[str, Any] = {}
-        self._run: RecordingRun | None = None
+        super().__init__(launch_directory(), **options)
+        self._output_directory = log_dir
         # The run starts with training: only then does a resumed recipe know its step.
-        self._finder = None if is_disabled() else ModelFinder(self._start_training)
-
-    def _start_training(self, model: Any, optimizer: Any) -> None:
-        if self._run is None:
-            self._run = start_for_recipe(
-                self._directory, self._options, self._config, model, optimizer
-            )
-        else:
-            self._run.watch(model, optimizer)
-
-    def _open_run(self) -> RecordingRun | None:
-        if self._run is None and self._finder is not None:
-            self._run = RecordingRun(self._directory, self._options, config=self._config)
-        return self._run
+        self._finder = None if self._disabled else ModelFinder(self._attach)
 
     def log_config(self, config: Any) -> None:
         """Keeps the resolved configuration. Call it before the first step or value."""

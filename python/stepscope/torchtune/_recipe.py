@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from stepscope._recording import RecordingRun
-from stepscope._torch import compat, tokens
+from stepscope._adapter import Adapter
+from stepscope._torch import compat, stored, tokens
 
 if TYPE_CHECKING:
     import os
     from types import FrameType
 
-    from stepscope._options import Options
+    from stepscope._recording import RecordingRun
 
 
 def _running_recipe() -> Any:
@@ -39,7 +39,7 @@ class _Batches:
         def wrapper(iterator: Any) -> Any:
             batch = fetch(iterator)
             if isinstance(batch, Mapping):
-                self._labels = batch.get("labels")
+                self._labels = stored.items(batch).get("labels")
             elif isinstance(batch, tuple) and len(batch) == 2:  # Preference pairs.
                 self._labels = batch[1]
             return batch
@@ -58,18 +58,29 @@ class _Batches:
         return completed
 
 
-def start_for_recipe(
-    directory: str | os.PathLike[str], options: Options, config: Any, model: Any, optimizer: Any
-) -> RecordingRun:
-    """Starts a run for the recipe whose `train` is on the stack."""
-    recipe = _running_recipe()
-    resumed_at = getattr(recipe, "global_step", None) or None
-    run = RecordingRun(directory, options, config=config, resume_from_step=resumed_at)
-    run.watch(model, optimizer)
-    if run.watcher is not None and recipe is not None:
-        batches = _Batches(getattr(getattr(recipe, "_tokenizer", None), "pad_id", None))
-        run.watcher.complete_batches_with(batches.complete)
-        run.patches.wrap(compat.LoaderIterator, "__next__", batches.noting_labels)
-        if hasattr(recipe, "save_checkpoint"):
-            run.patches.wrap(recipe, "save_checkpoint", run.in_phase("checkpoint"))
-    return run
+class RecipeAdapter(Adapter):
+    """A recipe has no events. Its steps are detected, and nothing says how it ended."""
+
+    framework = "torchtune"
+    _output_directory: str | os.PathLike[str] = "."
+
+    def _open_run(self, recipe: Any = None) -> RecordingRun | None:
+        if self._run is None:
+            resumed_at = stored.attribute(recipe, "global_step") or None
+            if (run := self._start(recipe, self._output_directory, {}, resumed_at)) is not None:
+                run.error_if_left_open = None
+        return self._run
+
+    def _attach(self, model: Any, optimizer: Any) -> RecordingRun | None:
+        """Watches the model of the recipe whose `train` is on the stack."""
+        recipe = _running_recipe()
+        if (run := self._open_run(recipe)) is None:
+            return None
+        run.watch(model, optimizer)
+        if run.watcher is not None and recipe is not None:
+            batches = _Batches(getattr(stored.attribute(recipe, "_tokenizer"), "pad_id", None))
+            run.watcher.complete_batches_with(batches.complete)
+            run.patches.wrap(compat.LoaderIterator, "__next__", batches.noting_labels, again=True)
+            if hasattr(type(recipe), "save_checkpoint"):
+                run.patches.wrap(recipe, "save_checkpoint", run.in_phase("checkpoint"))
+        return run

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import signal
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepscope import _core
 from stepscope._guard import report
+from stepscope._interrupts import ignoring
 from stepscope.trackers import _child
 from stepscope.trackers._cursor import sync_command
 from stepscope.trackers._follower import Follower
@@ -53,14 +53,14 @@ class _Process:
 
     def hurry(self) -> None:
         # Unlike closing, this is seen even while forked workers hold copies of the socket.
-        with self._line, contextlib.suppress(OSError):
+        with self._line, ignoring(OSError):
             self._line.shutdown(socket.SHUT_WR)
 
     def wait(self, seconds: float) -> bool:
         try:
             return self._process.wait(seconds) == 0
         except subprocess.TimeoutExpired:
-            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            with ignoring(OSError, subprocess.TimeoutExpired):
                 os.killpg(self._process.pid, signal.SIGKILL)
                 self._process.wait(1)
             return False

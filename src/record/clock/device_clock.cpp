@@ -38,25 +38,27 @@ void DeviceClock::Times::add(const Times& other) {
   is_whole &= other.is_whole;
 }
 
-DeviceClock::DeviceClock(std::unique_ptr<DeviceEvents> events, StepTimes& book, bool is_holding)
-    : events_(std::move(events)), book_(book), held_{.is_whole = !is_holding} {}
+DeviceClock::DeviceClock(std::unique_ptr<DeviceEvents> events, StepTimes& times, bool is_pending)
+    : events_(std::move(events)), times_(times), pending_{.is_whole = !is_pending} {}
 
-void DeviceClock::release_held(std::optional<PhaseId> as) {
-  pending_.push_back({as ? Action::discard : Action::release});
+void DeviceClock::assign_pending(std::optional<PhaseId> as) {
+  actions_.push_back({as && !belongs_to_step(*as) ? Action::discard : Action::release});
 }
 
 void DeviceClock::enter(Place place, std::int64_t now_ns) {
-  if (is_finished_) pending_.clear();
-  if (is_busy_ || is_finished_ || (place == place_ && pending_.empty())) return;
+  if (is_finished_) actions_.clear();
+  if (is_busy_ || is_finished_ || (place == place_ && actions_.empty())) return;
   const Raised busy(is_busy_);
   place_ = place;
   const bool ends_step =
-      std::ranges::find(pending_, Action::close, &Action::kind) != pending_.end();
-  if (!record(now_ns)) {
+      std::ranges::find(actions_, Action::close, &Action::kind) != actions_.end();
+  try {
+    if (!record(now_ns)) return lose_track();
+  } catch (...) {  // A signal handler's exception.
     lose_track();
-  } else if (ends_step || marks_.size() % kMarksBetweenReads == 0) {
-    collect();
+    throw;
   }
+  if (ends_step || marks_.size() % kMarksBetweenReads == 0) collect();
 }
 
 bool DeviceClock::record(std::int64_t now_ns) {
@@ -67,7 +69,7 @@ bool DeviceClock::record(std::int64_t now_ns) {
   const std::uint32_t slot = free_slots_.back();
   if (!events_->record(slot) || is_finished_) return false;
   free_slots_.pop_back();
-  marks_.push_back({slot, now_ns, place_.value_or(Place{}), std::exchange(pending_, {})});
+  marks_.push_back({slot, now_ns, place_.value_or(Place{}), std::exchange(actions_, {})});
   if (marks_.size() == 1) replay(marks_.front());
   return true;
 }
@@ -76,10 +78,10 @@ bool DeviceClock::record(std::int64_t now_ns) {
 void DeviceClock::lose_track() {
   for (const Mark& mark : marks_) free_slots_.push_back(mark.slot);
   marks_.clear();
-  pending_.clear();
+  actions_.clear();
   lag_ns_ = 0;
   step_.is_whole = false;
-  held_ = {.is_whole = !place_.value_or(Place{}).is_holding};
+  pending_ = {.is_whole = !place_.value_or(Place{}).is_pending};
 }
 
 void DeviceClock::collect() {
@@ -96,7 +98,7 @@ void DeviceClock::collect() {
 
 void DeviceClock::credit(const Mark& from, std::int64_t host_ns, std::int64_t device_ns) {
   if (const PhaseId phase = from.place.phase; store::is_inside_step(phase)) {
-    Times& times = from.place.is_holding ? held_ : step_;
+    Times& times = from.place.is_pending ? pending_ : step_;
     times.ns[phase] += device_ns;
     times.caught_up_ns[phase] += std::clamp<std::int64_t>(host_ns - lag_ns_, 0, device_ns);
     times.has_pass |= phase == id_of(Phase::forward);
@@ -111,8 +113,8 @@ void DeviceClock::replay(Mark& mark) {
     } else if (action.kind == Action::close) {
       step_number_ = action.number;
     } else {
-      if (action.kind == Action::release) step_.add(held_);
-      held_ = {};
+      if (action.kind == Action::release) step_.add(pending_);
+      pending_ = {};
     }
   }
 }
@@ -129,7 +131,20 @@ void DeviceClock::write_step() {
   figures.add(StepField::device_idle_ns,
               times.caught_up_ns[id_of(Phase::data)] +
                   (times.has_pass ? times.caught_up_ns[id_of(Phase::other)] : 0));
-  book_.amend(*number, figures);
+  times_.amend(*number, figures);
+}
+
+std::optional<std::int64_t> DeviceClock::awaited_step() const {
+  if (is_finished_) return std::nullopt;
+  if (step_number_ && step_.is_whole) return step_number_;
+  const auto closed_by = [](const std::vector<Action>& actions) {
+    const auto close = std::ranges::find(actions, Action::close, &Action::kind);
+    return close != actions.end() ? std::optional(close->number) : std::nullopt;
+  };
+  for (const Mark& mark : marks_) {
+    if (const std::optional<std::int64_t> step = closed_by(mark.actions)) return step;
+  }
+  return closed_by(actions_);
 }
 
 void DeviceClock::finish(bool wait) {

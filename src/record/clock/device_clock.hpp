@@ -2,7 +2,7 @@
 //
 // At each change of phase an event goes into the device's queue. The time between two events is
 // the device's time for the stretch between them. Events are read once the device has passed them,
-// so this clock replays, late, what StepClock did: the same holding, opening and closing.
+// so this clock replays, late, what StepClock did: the same pending time, and the same steps.
 //
 // That time includes idleness. The `lag` is how far the device is behind the host at an event: it
 // grows by the device's time and shrinks by the host's, and cannot go below zero. If the host stays
@@ -48,24 +48,27 @@ class DeviceClock {
   /// Where the time that begins now will go.
   struct Place {
     store::PhaseId phase = 0;
-    bool is_holding = false;  ///< StepClock holds the time of inside phases.
+    bool is_pending = false;  ///< StepClock does not yet know whose the time is.
 
     bool operator==(const Place&) const = default;
   };
 
-  /// `is_holding` if some time is held already, which this clock has then missed.
-  DeviceClock(std::unique_ptr<DeviceEvents> events, StepTimes& book, bool is_holding);
+  /// `is_pending` if some time is pending already, which this clock has then missed.
+  DeviceClock(std::unique_ptr<DeviceEvents> events, StepTimes& times, bool is_pending);
 
   // What StepClock does at one moment. An `enter` follows.
-  void open_step() { pending_.push_back({Action::open}); }
-  void close_step(std::int64_t number) { pending_.push_back({Action::close, number}); }
-  /// Held time goes to the latest step, or to none if `as` is a phase outside steps.
-  void release_held(std::optional<store::PhaseId> as);
+  void open_step() { actions_.push_back({Action::open}); }
+  void close_step(std::int64_t number) { actions_.push_back({Action::close, number}); }
+  /// Pending time goes to the latest step, or to none if `as` is a phase outside steps.
+  void assign_pending(std::optional<store::PhaseId> as);
 
   void enter(Place place, std::int64_t now_ns);
 
-  /// Books what the device has done, or with `wait` all, and lets go of the events.
+  /// Writes what the device has done, or with `wait` all, and lets go of the events.
   void finish(bool wait);
+
+  /// The oldest complete step whose device times are still to come.
+  [[nodiscard]] std::optional<std::int64_t> awaited_step() const;
 
  private:
   struct Action {
@@ -97,20 +100,20 @@ class DeviceClock {
   void write_step();
 
   std::unique_ptr<DeviceEvents> events_;
-  StepTimes& book_;
+  StepTimes& times_;
   bool is_busy_ = false;  ///< Inside a call of `events_`, in which a signal handler may run.
   bool is_finished_ = false;
 
   // As the host is.
   std::optional<Place> place_;
-  std::vector<Action> pending_;
+  std::vector<Action> actions_;
   std::deque<Mark> marks_;  ///< The first has been replayed.
   std::vector<std::uint32_t> free_slots_;
   std::uint32_t slots_made_ = 0;
 
   // As the device is.
   std::int64_t lag_ns_ = 0;
-  Times held_;
+  Times pending_;
   Times step_{.is_whole = false};  ///< The latest step, with its tail.
   std::optional<std::int64_t> step_number_;
 };

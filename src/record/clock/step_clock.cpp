@@ -20,13 +20,14 @@ bool seals(PhaseId phase) {
 }  // namespace
 
 StepClock::StepClock(AttemptClock clock, Journal& journal, memory::EventQueue& memory,
-                     std::int64_t last_step, std::vector<std::int64_t> scan_steps)
+                     Sources& sources, std::int64_t last_step, std::vector<std::int64_t> scan_steps)
     : clock_(clock),
       memory_(memory),
+      sources_(sources),
       position_(journal.position()),
       marks_(journal, std::move(scan_steps), last_step + 1),
-      book_(journal, last_step),
-      tokens_(book_) {
+      times_(journal, last_step),
+      tokens_(times_) {
   publish();
 }
 
@@ -35,7 +36,7 @@ const StepClock::Scope* StepClock::winning_scope() const {
   return &scopes_.back();
 }
 
-std::optional<PhaseId> StepClock::outside_scope() const {
+std::optional<PhaseId> StepClock::own_scope() const {
   const Scope* scope = winning_scope();
   if (scope == nullptr || is_inside_step(scope->phase)) return std::nullopt;
   return scope->phase;
@@ -48,30 +49,30 @@ PhaseId StepClock::current_phase() const {
 
 Category StepClock::category_of_new_blocks(PhaseId phase) const {
   if (in_forward_ || phase == id_of(Phase::forward)) return Category::activations;
-  if (held_ || phase == id_of(Phase::data)) return Category::other;
-  return is_inside_step(phase) || book_.is_open() ? Category::temporaries : Category::other;
+  if (pending_ || phase == id_of(Phase::data)) return Category::other;
+  return belongs_to_step(phase) || times_.is_open() ? Category::temporaries : Category::other;
 }
 
 [[gnu::always_inline]] inline void StepClock::advance() {
   const std::int64_t begin_ns = std::exchange(now_ns_, clock_.now_ns());
   const PhaseId phase = current_phase();
-  if (held_ && is_inside_step(phase)) {
-    held_->ns[phase] += now_ns_ - begin_ns;
+  if (pending_ && is_inside_step(phase)) {
+    pending_->ns[phase] += now_ns_ - begin_ns;
   } else {
-    book_.credit(phase, begin_ns, now_ns_ - begin_ns);
+    times_.credit(phase, begin_ns, now_ns_ - begin_ns);
   }
 }
 
 /// Tells the ledger, the device and any reader of the ring where the training thread is.
 [[gnu::always_inline]] inline void StepClock::publish() {
-  const bool under_way = book_.is_open() || held_;
+  const bool under_way = times_.is_open() || pending_;
   PhaseId phase = current_phase();
-  if (is_inside_step(phase) && !under_way && !book_.has_step()) phase = id_of(Phase::startup);
+  if (is_inside_step(phase) && !under_way && !times_.has_step()) phase = id_of(Phase::startup);
   const std::int64_t step = under_way ? current_step() : last_step();
   position_.since_ns.store(now_ns_, kRelaxed);
   tell_ledger(phase, step);
   // Last, since it may run Python, and so a signal handler.
-  if (device_) device_->enter({phase, held_.has_value()}, now_ns_);
+  if (device_) device_->enter({built_in_phase(phase), pending_.has_value()}, now_ns_);
 }
 
 [[gnu::always_inline]] inline void StepClock::tell_ledger(PhaseId phase, std::int64_t step) {
@@ -98,59 +99,68 @@ void StepClock::leave(Phase next_stage) {
   publish();
 }
 
-StepClock::Held& StepClock::hold() {
-  return held_ ? *held_ : held_.emplace(Held{now_ns_, scopes_.size()});
+StepClock::Pending& StepClock::pending() {
+  return pending_ ? *pending_ : pending_.emplace(Pending{now_ns_, scopes_.size()});
 }
 
-/// Books held time: all of it `as` one phase, or else each part as it was seen.
-void StepClock::release_held(std::optional<PhaseId> as) {
-  if (!held_) return;
-  std::int64_t begin_ns = held_->begin_ns;
+/// Assigns pending time: all of it `as` one phase, or else each part as it was seen.
+void StepClock::assign_pending(std::optional<PhaseId> as) {
+  if (!pending_) return;
+  std::int64_t begin_ns = pending_->begin_ns;
   for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
-    const std::int64_t duration_ns = held_->ns[phase];
-    if (duration_ns != 0) book_.credit(as.value_or(phase), begin_ns, duration_ns);
+    const std::int64_t duration_ns = pending_->ns[phase];
+    if (duration_ns != 0) times_.credit(as.value_or(phase), begin_ns, duration_ns);
     begin_ns += duration_ns;
   }
-  held_.reset();
-  if (device_) device_->release_held(as);
+  pending_.reset();
+  if (device_) device_->assign_pending(as);
 }
 
-/// No training pass came for what is held. It belongs with what went before it.
-void StepClock::give_up_held() {
-  if (!held_) return;
-  if (held_->has_forward) {
+/// No training pass came for what is pending. It belongs with what went before it.
+void StepClock::assign_pending_to_past() {
+  if (!pending_) return;
+  if (pending_->has_forward) {
     evaluated_last_ = true;
-    if (!book_.is_open()) tokens_.discard_seen();
+    if (!times_.is_open()) tokens_.discard_seen();
   }
-  std::optional<PhaseId> as = held_->scope_depth == scopes_.size() ? outside_scope() : std::nullopt;
+  std::optional<PhaseId> as = pending_->scope_depth == scopes_.size() ? own_scope() : std::nullopt;
   if (!as && evaluated_last_) as = id_of(Phase::evaluation);
-  release_held(as);
+  assign_pending(as);
   stage_ = evaluated_last_ ? Phase::evaluation : Phase::other;
 }
 
 [[gnu::noinline]] void StepClock::open_step() {
-  if (book_.take_was_outside()) close_memory_window(MemoryWindow::between, last_step());
-  book_.open_step(held_ ? held_->begin_ns : now_ns_);
+  if (times_.take_was_outside()) close_memory_window(MemoryWindow::between, last_step());
+  times_.open_step(pending_ ? pending_->begin_ns : now_ns_);
   if (device_) device_->open_step();
-  for (Scope& scope : scopes_) scope.holds_steps = !is_inside_step(scope.phase);
+  for (Scope& scope : scopes_) scope.holds_steps = !belongs_to_step(scope.phase);
+  tell_sources(last_step());
 }
 
 void StepClock::ensure_step() {
   evaluated_last_ = false;
-  if (!book_.is_open()) open_step();
-  if (held_) release_held(std::nullopt);
+  if (!times_.is_open()) open_step();
+  if (pending_) assign_pending(std::nullopt);
 }
 
 void StepClock::close_step(StepOutcome outcome, std::optional<std::int64_t> number) {
   const std::int64_t step = number.value_or(current_step());
-  book_.close_step(outcome, step, tokens_.take(), now_ns_);
+  times_.close_step(outcome, step, tokens_.take(), now_ns_);
   if (device_) device_->close_step(step);
-  book_.take_was_outside();
+  times_.take_was_outside();
   close_memory_window(MemoryWindow::step, step);
+  tell_sources(step - 1);  // Its tail is still to come.
   skipped_ = false;
   in_optimizer_ = false;
   micro_batch_ = 0;
   position_.micro_batch.store(0, kRelaxed);
+}
+
+void StepClock::tell_sources(std::int64_t settled) {
+  for (const auto awaited : {awaited_counts_, device_ ? device_->awaited_step() : std::nullopt}) {
+    if (awaited) settled = std::min(settled, *awaited - 1);
+  }
+  sources_.end_step(std::max<std::int64_t>(settled, 0));
 }
 
 void StepClock::close_memory_window(MemoryWindow window, std::int64_t step) {
@@ -161,19 +171,19 @@ void StepClock::close_memory_window(MemoryWindow window, std::int64_t step) {
 void StepClock::fetch_begin(bool makes_iterator) {
   if (hooks_are_muted()) return;
   advance();
-  if (held_ && (makes_iterator || held_->has_forward)) give_up_held();
-  hold();
+  if (pending_ && (makes_iterator || pending_->has_forward)) assign_pending_to_past();
+  pending();
   enter(Phase::data);
 }
 
 void StepClock::fetch_end(bool exhausted) {
-  if (hooks_are_muted() || !held_) return;
+  if (hooks_are_muted() || !pending_) return;
   advance();
-  const bool has_batch = hold().has_batch |= !exhausted;
+  const bool has_batch = pending().has_batch |= !exhausted;
   leave(Phase::other);
   // A loader that reads ahead runs dry while its last batch is still to be used.
   if (!has_batch) {
-    give_up_held();
+    assign_pending_to_past();
     publish();
   }
 }
@@ -181,25 +191,25 @@ void StepClock::fetch_end(bool exhausted) {
 bool StepClock::forward_begin(bool train_mode, bool with_grad) {
   advance();
   in_forward_ = true;
-  const std::optional<PhaseId> scope = outside_scope();
+  const std::optional<PhaseId> scope = own_scope();
   if (hooks_are_muted()) {
     publish();
     return false;
   }
   if (train_mode && (with_grad || !scope)) {
-    if (held_ && held_->has_forward) give_up_held();
+    if (pending_ && pending_->has_forward) assign_pending_to_past();
     ensure_step();
     enter(Phase::forward);
     return with_grad;
   }
   if (with_grad) {
-    hold().has_forward = true;
+    pending().has_forward = true;
     enter(Phase::forward);
     return true;
   }
-  if (!held_ || !scope || held_->scope_depth == scopes_.size()) {
-    if (held_ && held_->has_forward) give_up_held();
-    release_held(scope.value_or(id_of(Phase::evaluation)));
+  if (!pending_ || !scope || pending_->scope_depth == scopes_.size()) {
+    if (pending_ && pending_->has_forward) assign_pending_to_past();
+    assign_pending(scope.value_or(id_of(Phase::evaluation)));
   }
   if (scope) {
     publish();
@@ -240,7 +250,7 @@ void StepClock::optimizer_begin() {
 }
 
 bool StepClock::optimizer_end(bool skipped) {
-  if (hooks_are_muted() || !book_.is_open()) return false;
+  if (hooks_are_muted() || !times_.is_open()) return false;
   advance();
   in_optimizer_ = false;
   skipped_ = skipped;
@@ -258,7 +268,7 @@ void StepClock::saw_batch(std::span<const std::int64_t> shape, const TokenCounts
 void StepClock::begin_step() {
   use_explicit_steps();
   advance();
-  if (held_ && held_->has_forward) give_up_held();
+  if (pending_ && pending_->has_forward) assign_pending_to_past();
   ensure_step();
   leave(Phase::other);
 }
@@ -271,10 +281,10 @@ void StepClock::end_step(std::optional<std::int64_t> number) {
 }
 
 void StepClock::abandon_step() {
-  if (!book_.is_open()) return;
+  if (!times_.is_open()) return;
   advance();
-  release_held(std::nullopt);
-  book_.close_step(StepOutcome::unfinished, {}, tokens_.take(), now_ns_);
+  assign_pending(std::nullopt);
+  times_.close_step(StepOutcome::unfinished, {}, tokens_.take(), now_ns_);
   if (device_) device_->close_step(current_step());
   close_memory_window(MemoryWindow::part, current_step());
   in_optimizer_ = false;
@@ -285,7 +295,7 @@ void StepClock::abandon_step() {
 void StepClock::push(PhaseId phase) {
   advance();
   if (seals(phase)) ++sealing_scopes_;
-  if (is_inside_step(phase) && phase != id_of(Phase::other) && !hooks_are_muted()) ensure_step();
+  if (belongs_to_step(phase) && phase != id_of(Phase::other) && !hooks_are_muted()) ensure_step();
   scopes_.emplace_back().phase = phase;
   publish();
 }
@@ -293,50 +303,53 @@ void StepClock::push(PhaseId phase) {
 PhaseId StepClock::pop() {
   if (scopes_.empty()) return id_of(Phase::other);
   advance();
-  if (held_ && held_->scope_depth == scopes_.size() && outside_scope()) {
+  if (pending_ && pending_->scope_depth == scopes_.size() && own_scope()) {
     const bool evaluated = evaluated_last_;
-    give_up_held();
+    assign_pending_to_past();
     evaluated_last_ = evaluated;
     stage_ = evaluated ? Phase::evaluation : Phase::other;
   }
   const PhaseId phase = scopes_.back().phase;
-  if (seals(phase)) --sealing_scopes_;
-  if (seals(phase)) book_.flush_span();
+  if (seals(phase)) {
+    --sealing_scopes_;
+    times_.flush_span();
+  }
   scopes_.pop_back();
-  if (held_) held_->scope_depth = std::min(held_->scope_depth, scopes_.size());
+  if (pending_) pending_->scope_depth = std::min(pending_->scope_depth, scopes_.size());
   publish();
   return phase;
 }
 
 std::optional<std::int64_t> StepClock::count_tokens(const TokenCounts& counts) {
   if (hooks_are_muted()) return std::nullopt;
-  return tokens_.add_given(counts, book_.has_step() && !book_.is_open() && !held_);
+  return tokens_.add_given(counts, times_.has_step() && !times_.is_open() && !pending_);
 }
 
 void StepClock::start_device_clock(std::unique_ptr<DeviceEvents> events) {
   if (device_) return;
-  device_ = std::make_unique<DeviceClock>(std::move(events), book_, held_.has_value());
+  device_ = std::make_unique<DeviceClock>(std::move(events), times_, pending_.has_value());
 }
 
 std::int64_t StepClock::finish(bool clean) {
   finish_device_clock(/*wait=*/false);
-  if (clean && scopes_.empty() && (book_.has_step() || book_.is_open())) {
+  if (clean && scopes_.empty() && (times_.has_step() || times_.is_open())) {
     // Nothing marks the end of the last step's tail. It gets as long as the tail before it took.
-    const bool in_tail = !book_.is_open() && !held_ && stage_ == Phase::other;
+    const bool in_tail = !times_.is_open() && !pending_ && stage_ == Phase::other;
     const std::int64_t begin_ns = std::exchange(now_ns_, clock_.now_ns());
     const std::int64_t tail_ns =
-        in_tail ? std::min(now_ns_ - begin_ns, book_.tail_shortfall_ns()) : 0;
-    give_up_held();
-    book_.credit(id_of(Phase::other), begin_ns, tail_ns);
-    book_.credit(id_of(Phase::shutdown), begin_ns + tail_ns, now_ns_ - begin_ns - tail_ns);
+        in_tail ? std::min(now_ns_ - begin_ns, times_.tail_shortfall_ns()) : 0;
+    assign_pending_to_past();
+    times_.credit(id_of(Phase::other), begin_ns, tail_ns);
+    times_.credit(id_of(Phase::shutdown), begin_ns + tail_ns, now_ns_ - begin_ns - tail_ns);
   } else {
     advance();
-    if (held_ && !clean && !held_->has_forward && !evaluated_last_) ensure_step();
-    give_up_held();
+    if (pending_ && !clean && !pending_->has_forward && !evaluated_last_) ensure_step();
+    assign_pending_to_past();
   }
-  const bool was_open = book_.is_open();
-  if (was_open) book_.close_step(StepOutcome::unfinished, {}, {}, now_ns_);
-  book_.flush();
+  if (clean) times_.fold_trailing_phases();
+  const bool was_open = times_.is_open();
+  if (was_open) times_.close_step(StepOutcome::unfinished, {}, {}, now_ns_);
+  times_.flush();
   marks_.finish(last_step());
   close_memory_window(was_open ? MemoryWindow::step : MemoryWindow::between,
                       was_open ? current_step() : last_step());

@@ -6,7 +6,7 @@
 //
 // The current phase is the innermost of the `stage`, which hooks set, and the user's scopes.
 //
-// Some time is *held*, since its phase shows only later. A fetch is `data` if a training pass
+// Some time is *pending*, since its phase shows only later. A fetch is `data` if a training pass
 // follows and `evaluation` if an evaluating one does. A pass in eval mode with gradients on is
 // training after all if backward follows.
 //
@@ -25,6 +25,7 @@
 #include "record/clock/scan_marks.hpp"
 #include "record/clock/step_times.hpp"
 #include "record/journal.hpp"
+#include "record/source.hpp"
 #include "record/sources/memory/event_queue.hpp"
 #include "record/sources/tokens/step_tokens.hpp"
 
@@ -32,7 +33,7 @@ namespace stepscope::record {
 
 class StepClock {
  public:
-  StepClock(AttemptClock clock, Journal& journal, memory::EventQueue& memory,
+  StepClock(AttemptClock clock, Journal& journal, memory::EventQueue& memory, Sources& sources,
             std::int64_t last_step, std::vector<std::int64_t> scan_steps);
 
   // What hooks see.
@@ -55,15 +56,14 @@ class StepClock {
   void end_step(std::optional<std::int64_t> number = {});
   void abandon_step();
   void push(store::PhaseId phase);
-  /// Pushes `forward`, unless this is an evaluation or a checkpoint. Returns whether it did.
-  bool push_forward() {
-    if (!hooks_are_muted()) push(store::id_of(Phase::forward));
-    return !hooks_are_muted();
-  }
   /// Returns the phase that it left; `other` if there was none to leave.
   store::PhaseId pop();
   /// Returns the step that they went to; nothing inside an evaluation.
   std::optional<std::int64_t> count_tokens(const TokenCounts& counts);
+
+  /// The oldest step that a count on its way from a device may still change; nothing if none is.
+  void await_counts(std::optional<std::int64_t> step) { awaited_counts_ = step; }
+  [[nodiscard]] bool awaits_counts() const { return awaited_counts_.has_value(); }
 
   /// Times phases on a device too, from now on. Only the first call has an effect.
   void start_device_clock(std::unique_ptr<DeviceEvents> events);
@@ -72,14 +72,19 @@ class StepClock {
     if (device_) device_->finish(wait);
   }
 
-  /// Books all time up to now, and returns now. `clean` is false if training was cut off.
+  /// Assigns all time up to now, and returns now. `clean` is false if training was cut off.
   std::int64_t finish(bool clean);
 
   /// The step under way, or the one that comes next.
-  [[nodiscard]] std::int64_t current_step() const { return book_.last_step() + 1; }
-  [[nodiscard]] std::int64_t last_step() const { return book_.last_step(); }
+  [[nodiscard]] std::int64_t current_step() const { return times_.last_step() + 1; }
+  [[nodiscard]] std::int64_t last_step() const { return times_.last_step(); }
+  [[nodiscard]] bool has_step() const { return times_.has_step(); }
+  [[nodiscard]] bool is_in_step() const { return times_.is_open(); }
+  /// Inside an evaluation or a checkpoint, nothing is training.
+  [[nodiscard]] bool hooks_are_muted() const { return sealing_scopes_ > 0; }
+  [[nodiscard]] bool has_explicit_steps() const { return explicit_steps_; }
   [[nodiscard]] bool is_scanned(std::int64_t step) const { return marks_.is_scanned(step); }
-  [[nodiscard]] const store::StepFigures& totals() const { return book_.totals(); }
+  [[nodiscard]] const store::StepFigures& totals() const { return times_.totals(); }
   [[nodiscard]] std::int64_t now_ns() const { return clock_.now_ns(); }
   void keep_marks_of(std::int64_t step) { marks_.keep_marks_of(step); }
   StepTokens& tokens() { return tokens_; }
@@ -91,7 +96,7 @@ class StepClock {
     bool holds_steps = false;  ///< A step began inside it, so steps are the inner ones.
   };
 
-  struct Held {
+  struct Pending {
     std::int64_t begin_ns = 0;
     std::size_t scope_depth = 0;
     std::array<std::int64_t, store::kStepPhaseCount> ns{};
@@ -100,37 +105,40 @@ class StepClock {
   };
 
   [[nodiscard]] const Scope* winning_scope() const;
-  /// The user's outside phase, if one is the innermost.
-  [[nodiscard]] std::optional<store::PhaseId> outside_scope() const;
+  /// The innermost scope, unless it is one of the five built-in phases of a step. It keeps the
+  /// passes inside it that are not training.
+  [[nodiscard]] std::optional<store::PhaseId> own_scope() const;
   [[nodiscard]] store::PhaseId current_phase() const;
   [[nodiscard]] Category category_of_new_blocks(store::PhaseId phase) const;
-  [[nodiscard]] bool hooks_are_muted() const { return sealing_scopes_ > 0; }
 
   void advance();
   void publish();
   void tell_ledger(store::PhaseId phase, std::int64_t step);
   void enter(Phase stage);
   void leave(Phase next_stage);
-  Held& hold();
-  void release_held(std::optional<store::PhaseId> as);
-  void give_up_held();
+  Pending& pending();
+  void assign_pending(std::optional<store::PhaseId> as);
+  void assign_pending_to_past();
   void open_step();
   void ensure_step();
   void close_step(store::StepOutcome outcome, std::optional<std::int64_t> number);
+  void tell_sources(std::int64_t settled);
   void close_memory_window(store::MemoryWindow window, std::int64_t step);
 
   AttemptClock clock_;
   memory::EventQueue& memory_;
+  Sources& sources_;
   store::LivePosition& position_;
   ScanMarks marks_;
-  StepTimes book_;
+  StepTimes times_;
   StepTokens tokens_;
   std::unique_ptr<DeviceClock> device_;
 
   std::int64_t now_ns_ = 0;
   Phase stage_ = Phase::other;
   std::vector<Scope> scopes_;
-  std::optional<Held> held_;
+  std::optional<Pending> pending_;
+  std::optional<std::int64_t> awaited_counts_;
   int sealing_scopes_ = 0;  ///< Evaluation and checkpoint scopes, inside which nothing is training.
   std::int64_t micro_batch_ = 0;
   std::int64_t published_step_ = 0;

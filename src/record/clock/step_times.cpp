@@ -10,6 +10,22 @@ constexpr std::int64_t kLongestUnwrittenSpanNs = 1'000'000'000;
 
 }  // namespace
 
+void StepTimes::credit_named(store::PhaseId phase, std::int64_t duration_ns) {
+  (open_ ? step_.figures : tail_.figures).add(store::StepField::other_ns, duration_ns);
+  std::vector<store::NamedTime>& named = open_ ? step_.named : tail_.named;
+  auto time = std::ranges::find(named, phase, &store::NamedTime::phase);
+  if (time == named.end()) time = named.insert(time, {phase, 0});
+  time->ns += duration_ns;
+}
+
+void StepTimes::fold_trailing_phases() {
+  const std::int64_t other_ns = step_.figures.or_zero(store::StepField::other_ns);
+  const bool is_all_other = other_ns == store::duration_ns(step_.figures);
+  if (!open_ || !has_step_ || step_.named.empty() || !is_all_other) return;
+  open_ = false;
+  tail_ = {0, step_.figures, std::move(step_.named)};
+}
+
 void StepTimes::extend_span(store::PhaseId phase, std::int64_t begin_ns, std::int64_t duration_ns) {
   if (duration_ns == 0) return;
   was_outside_ = true;
@@ -28,11 +44,15 @@ void StepTimes::flush_span() {
 
 void StepTimes::flush() {
   flush_span();
-  if (!tail_.empty()) amend(last_step(), std::exchange(tail_, {}));
+  if (tail_.figures.empty()) return;
+  tail_.number = last_step();
+  totals_.add(tail_.figures);
+  journal_.write(tail_);
+  tail_ = {};
 }
 
 void StepTimes::open_step(std::int64_t begin_ns) {
-  previous_tail_ns_ = tail_.or_zero(store::StepField::other_ns);
+  previous_tail_ns_ = tail_.figures.or_zero(store::StepField::other_ns);
   flush();
   step_ = {.begin_ns = begin_ns};
   open_ = true;
@@ -60,7 +80,8 @@ void StepTimes::amend(std::int64_t number, const store::StepFigures& figures) {
 }
 
 std::int64_t StepTimes::tail_shortfall_ns() const {
-  return std::max<std::int64_t>(previous_tail_ns_ - tail_.or_zero(store::StepField::other_ns), 0);
+  return std::max<std::int64_t>(
+      previous_tail_ns_ - tail_.figures.or_zero(store::StepField::other_ns), 0);
 }
 
 }  // namespace stepscope::record

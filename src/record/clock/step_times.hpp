@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "record/clock/phases.hpp"
 #include "record/journal.hpp"
 #include "store/records.hpp"
 
@@ -15,14 +16,16 @@ class StepTimes {
  public:
   StepTimes(Journal& journal, std::int64_t last_step) : journal_(journal), last_step_(last_step) {}
 
-  /// Books time to a phase. An inside phase goes to the open step, else to the last step's tail,
+  /// Adds time to a phase. An inside phase goes to the open step, else to the last step's tail,
   /// else, before any step, to `startup`.
   [[gnu::always_inline]] void credit(store::PhaseId phase, std::int64_t begin_ns,
                                      std::int64_t duration_ns) {
     if (store::is_inside_step(phase) && (open_ || has_step_)) {
-      (open_ ? step_.figures : tail_).add(store::time_field(phase), duration_ns);
+      (open_ ? step_.figures : tail_.figures).add(store::time_field(phase), duration_ns);
+    } else if (is_named_step_phase(phase) && (open_ || has_step_)) {
+      credit_named(phase, duration_ns);
     } else {
-      extend_span(store::is_inside_step(phase) ? store::id_of(Phase::startup) : phase, begin_ns,
+      extend_span(belongs_to_step(phase) ? store::id_of(Phase::startup) : phase, begin_ns,
                   duration_ns);
     }
   }
@@ -31,6 +34,9 @@ class StepTimes {
   /// `number` is the framework's own count, if it has one.
   void close_step(store::StepOutcome outcome, std::optional<std::int64_t> number,
                   const store::StepFigures& counts, std::int64_t end_ns);
+  /// For the end of training. If all that the open step has is named phases, they were the last
+  /// step's closing work, and join its tail.
+  void fold_trailing_phases();
   /// Adds to a step that is already closed.
   void amend(std::int64_t number, const store::StepFigures& figures);
   /// Writes the tail and the span that are being gathered.
@@ -52,12 +58,13 @@ class StepTimes {
   }
 
  private:
+  void credit_named(store::PhaseId phase, std::int64_t duration_ns);
   void extend_span(store::PhaseId phase, std::int64_t begin_ns, std::int64_t duration_ns);
 
   Journal& journal_;
   std::atomic<std::int64_t> last_step_;
   store::Step step_;
-  store::StepFigures tail_;
+  store::Amendment tail_;
   store::StepFigures totals_;
   store::Span span_;
   std::int64_t previous_tail_ns_ = 0;

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 import sys
 from typing import TYPE_CHECKING, Any
 
 import torch
+
+from stepscope._torch import stored
 
 if TYPE_CHECKING:
     from collections.abc import Iterator
@@ -39,10 +43,13 @@ def is_inside_compiled_function() -> bool:
 def remove_function_mode(mode: object) -> None:
     """Takes it off the stack wherever it lies, if it is there."""
     stack: Any = torch.overrides
-    modes = [stack._pop_mode() for _ in range(stack._len_torch_function_stack())]
-    for other in reversed(modes):
-        if other is not mode:
-            stack._push_mode(other)
+    modes = stack._get_current_function_mode_stack()
+    if mode in modes:
+        above = modes[modes.index(mode) + 1 :]
+        # In one call, so that no interrupt can come between taking the user's off and back on.
+        steps: list[Any] = [torch._C._pop_torch_function_stack] * (len(above) + 1)
+        steps += [functools.partial(torch._C._push_on_torch_function_stack, m) for m in above]
+        list(map(operator.methodcaller("__call__"), steps))
 
 
 def enclosing_autograd_function() -> str | None:
@@ -74,22 +81,22 @@ def base_of(view: torch.Tensor) -> torch.Tensor | None:
 
 def attention_kernel(model: Any) -> str:
     """What a transformers model computes attention with; empty for any other model."""
-    return str(getattr(getattr(model, "config", None), "_attn_implementation", None) or "")
+    return str(stored.setting(model, "_attn_implementation") or "")
 
 
 def embeddings_need_gradient(module: torch.nn.Module) -> bool:
     """Whether `enable_input_require_grads` was called, as checkpointing with LoRA does."""
-    return hasattr(module, "_require_grads_hook")
+    return "_require_grads_hook" in vars(module)
 
 
 def is_split_by_transformers(model: Any) -> bool:
     """Its tensor parallelism hands each layer plain tensors that hold one rank's part."""
-    return (getattr(model, "_tp_size", None) or 1) > 1
+    return (vars(model).get("_tp_size") or 1) > 1
 
 
 def wrapper_precision(module: Any) -> str:
     """The dtype that FSDP or accelerate casts to inside a module's call, as a word."""
-    policy = getattr(module, "mixed_precision", None)
+    policy = vars(module).get("mixed_precision")
     if hasattr(type(module), "_get_fsdp_state"):
         policy = module._get_fsdp_state()._mp_policy
     if (dtype := getattr(policy, "param_dtype", None)) is not None:

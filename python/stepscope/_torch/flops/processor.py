@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import torch
 
+from stepscope._torch import models, stored
 from stepscope._torch.flops import compat
 
 _HALVES = (torch.float16, torch.bfloat16)
 
 
 def device_of(model: torch.nn.Module) -> torch.device:
-    devices = (parameter.device for parameter in model.parameters())
+    devices = (parameter.device for parameter in stored.parameters(model))
     return next((d for d in devices if d.type not in ("cpu", "meta")), torch.device("cpu"))
 
 
@@ -39,16 +40,16 @@ def expected_precision(model: torch.nn.Module, device: torch.device, *, is_calle
     """For a pass that is not followed. Empty if autocast may be on where that cannot be seen."""
     if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
         return precision_of(torch.get_autocast_dtype(device.type), device)
-    modules = list(model.modules())
+    modules = stored.modules(model)
     if cast := next(filter(None, map(compat.wrapper_precision, modules)), ""):
         return cast
     # bitsandbytes unpacks its weights to this.
-    unpacked = (getattr(module, "compute_dtype", None) for module in modules)
+    unpacked = (vars(module).get("compute_dtype") for module in modules)
     dtype = next((dtype for dtype in unpacked if isinstance(dtype, torch.dtype)), None)
-    weights = (weight for weight in model.parameters() if weight.is_floating_point())
+    weights = (weight for weight in stored.parameters(model) if weight.is_floating_point())
     if (
         dtype is None
-        and (largest := max(weights, key=torch.Tensor.numel, default=None)) is not None
+        and (largest := max(weights, key=models.logical_size, default=None)) is not None
     ):
         dtype = largest.dtype
     if dtype is None or not (is_called or dtype in _HALVES):

@@ -7,6 +7,8 @@ with the input that it came from, which says how its work grows with other batch
 from __future__ import annotations
 
 import collections
+import functools
+import threading
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +18,8 @@ from torch.overrides import TorchFunctionMode
 from stepscope._core import Scale, Stream
 from stepscope._guard import guarded
 from stepscope._patches import Patches
+from stepscope._torch import compat as torch_compat
+from stepscope._torch import hooks
 from stepscope._torch.flops import compat
 from stepscope._torch.flops.cost import Cost, UnknownCostError
 from stepscope._torch.flops.products import Call, Product, products_of
@@ -26,6 +30,8 @@ if TYPE_CHECKING:
     from stepscope._core import Recorder
     from stepscope._torch.flops.inputs import Input
 
+# Following one costs about 10 microseconds, and its result's tag 200 bytes.
+MOST_CALLS = 500_000
 # Their later arguments give only a shape or a type.
 _FROM_FIRST_ARGUMENT = frozenset("to type_as view_as expand_as reshape_as".split())
 _WITHOUT_GRADIENT = ("detach", "new_", "zeros_like", "ones_like", "empty_like", "full_like")
@@ -47,7 +53,7 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
 
 
 class Trace(TorchFunctionMode):
-    """Active from its creation until `stop`. It keeps no tensor alive."""
+    """Active from `start` until `stop`. It keeps no tensor alive."""
 
     def __init__(self, recorder: Recorder, inputs: dict[Stream, Input]) -> None:
         super().__init__()
@@ -64,14 +70,21 @@ class Trace(TorchFunctionMode):
         for stream in sorted(inputs, reverse=True):  # Labels may be the very tensor of the ids.
             self._tag(inputs[stream].tensor, stream, False)
         self._patches = Patches()
+        self._calls, self._thread, self._is_stopped = 0, threading.get_ident(), False
+
+    def start(self) -> None:
         self._patches.wrap(*compat.compiler_switch(), self._stopping_for_compiler)
         self.__enter__()  # type: ignore[no-untyped-call]
+        if self._is_stopped:  # By a signal handler, before it was on.
+            self.stop()
 
     def stop(self) -> None:
-        compat.remove_function_mode(self)
+        self._is_stopped = True
+        hooks.leave_mode(functools.partial(compat.remove_function_mode, self), self._thread)
         self._patches.remove()
         self._tags.clear()
-        for stream, count in self._products_by_row.items():
+        while self._products_by_row:
+            stream, count = self._products_by_row.popitem()
             if count >= self._sizes[stream][1]:  # A loop that takes one position at a time.
                 self.cost.rescale(stream, Scale.rows, Scale.positions)
 
@@ -79,9 +92,8 @@ class Trace(TorchFunctionMode):
         """Code that was compiled under a mode is compiled again without it."""
 
         def wrapper(callback: Any) -> Any:
-            if callback and not self.why_blind:
-                self.why_blind = "it calls compiled code"
-            if callback:
+            if callback and threading.get_ident() == self._thread:
+                self.why_blind = self.why_blind or "it calls compiled code"
                 self.stop()
             return switch(callback)
 
@@ -90,7 +102,8 @@ class Trace(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        if not self.why_blind and not self._see(func, Call(args, kwargs, result)):
+        is_following = not (self._is_stopped or self.why_blind)
+        if is_following and not self._see(func, Call(args, kwargs, result)):
             self.why_blind = self.why_blind or "following its forward pass failed"
         return result
 
@@ -98,7 +111,12 @@ class Trace(TorchFunctionMode):
     def _see(self, function: Any, call: Call) -> bool:
         library, name = compat.operator_name(function)
         sources = list(_tensors((*call.args, *call.kwargs.values())))
+        self._calls += 1
         try:
+            if self._calls > MOST_CALLS:
+                raise UnknownCostError(f"its pass makes over {MOST_CALLS:,} calls to torch")
+            if torch_compat.is_symbolic_pass():
+                raise UnknownCostError("it runs under a tracer or a transform of torch.func")
             if any(source.is_nested for source in sources):
                 raise UnknownCostError("it uses nested tensors")
             products = products_of(library, name, call)

@@ -105,8 +105,9 @@ struct ArtifactWriter::Shared : std::enable_shared_from_this<Shared> {
   std::atomic<bool> left_behind{false};
 };
 
-ArtifactWriter::ArtifactWriter(Journal& journal, bool with_digests)
-    : shared_(std::make_shared<Shared>(journal, with_digests)) {}
+ArtifactWriter::ArtifactWriter(Journal& journal, bool with_digests,
+                               std::chrono::nanoseconds finish_timeout)
+    : shared_(std::make_shared<Shared>(journal, with_digests)), finish_timeout_(finish_timeout) {}
 
 ArtifactWriter::~ArtifactWriter() {
   // In a forked child the mutex may be held for ever.
@@ -140,13 +141,13 @@ void ArtifactWriter::add(bool made, const std::string& kind, const std::string& 
     shared_->emptied.wait_for(lock, kListingWait, [&] { return shared_->to_list.empty(); });
 }
 
-void ArtifactWriter::finish(std::chrono::nanoseconds timeout) {
+void ArtifactWriter::finish() {
   if (fork_.forked()) return;
   Shared& shared = *shared_;
   std::unique_lock lock(shared.mutex);
   if (shared.left_behind) return;
   const bool done = shared.emptied.wait_for(
-      lock, timeout, [&] { return shared.to_list.empty() && shared.to_digest.empty(); });
+      lock, finish_timeout_, [&] { return shared.to_list.empty() && shared.to_digest.empty(); });
   shared.left_behind = true;
   if (done) return;
   for (const ArtifactNote& artifact : shared.to_list) {

@@ -9,28 +9,28 @@
 
 #include "base/threads.hpp"
 #include "record/journal.hpp"
+#include "record/source.hpp"
 
 namespace stepscope::record {
 
-class ArtifactWriter {
+class ArtifactWriter : public Source {
  public:
   /// `journal` must stay open until `finish` or destruction.
-  ArtifactWriter(Journal& journal, bool with_digests);
-  ArtifactWriter(const ArtifactWriter&) = delete;
-  ArtifactWriter& operator=(const ArtifactWriter&) = delete;
-  ~ArtifactWriter();
+  ArtifactWriter(Journal& journal, bool with_digests, std::chrono::nanoseconds finish_timeout);
+  ~ArtifactWriter() override;
 
   /// `location` is an absolute path, or a URI. Waits a moment for the listing, since the caller may
   /// be about to delete the files.
   void add(bool made, const std::string& kind, const std::string& location, std::int64_t step);
 
   /// Waits for what is queued. Threads that take longer are left behind and write nothing more.
-  void finish(std::chrono::nanoseconds timeout);
+  void finish() override;
 
  private:
   struct Shared;
 
   std::shared_ptr<Shared> shared_;  // With the threads, which may outlive this.
+  std::chrono::nanoseconds finish_timeout_;
   ForkWatch fork_;
   std::int64_t count_ = 0;
 };

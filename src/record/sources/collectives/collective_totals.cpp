@@ -27,8 +27,9 @@ std::optional<std::uint32_t> CollectiveTotals::add_kind(std::string op, std::str
 
 CollectiveTotals::Place CollectiveTotals::place() const {
   const store::LivePosition& position = recorder_.journal().position();
-  return {position.step.load(std::memory_order_relaxed),
-          static_cast<store::PhaseId>(position.phase.load(std::memory_order_relaxed))};
+  return {
+      position.step.load(std::memory_order_relaxed),
+      built_in_phase(static_cast<store::PhaseId>(position.phase.load(std::memory_order_relaxed)))};
 }
 
 store::Collectives& CollectiveTotals::record_for(std::int64_t step) {

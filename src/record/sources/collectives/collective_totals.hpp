@@ -14,11 +14,12 @@
 #include <string>
 
 #include "record/recorder.hpp"
+#include "record/sources/collectives/gloo_tap.hpp"
 #include "store/job_records.hpp"
 
 namespace stepscope::record {
 
-class CollectiveTotals {
+class CollectiveTotals : public Source {
  public:
   /// The time for which the training thread has run, if that can be read.
   using ComputeClock = std::function<std::optional<std::int64_t>()>;
@@ -38,8 +39,16 @@ class CollectiveTotals {
   void work_began();
   void work_ended();
 
-  /// Writes what has been gathered.
-  void flush();
+  /// Takes the times of the work from gloo's threads.
+  void tap_gloo() {
+    if (recorder_.is_active()) tap_ = GlooTap::attach(*this);
+  }
+
+  void end_step(std::int64_t /*settled*/) override { flush(); }
+  void stop() override {
+    tap_.reset();
+    flush();
+  }
 
  private:
   struct Place {
@@ -56,7 +65,8 @@ class CollectiveTotals {
   [[nodiscard]] Place place() const;
   store::Collectives& record_for(std::int64_t step);
   void write_pending();
-  /// Books the stretch so far, and begins another if work is still in flight.
+  void flush();
+  /// Adds the stretch so far, and begins another if work is still in flight.
   void turn_stretch();
 
   Recorder& recorder_;
@@ -68,6 +78,7 @@ class CollectiveTotals {
   store::Collectives pending_;
   int in_flight_ = 0;
   std::optional<Stretch> stretch_;
+  std::unique_ptr<GlooTap> tap_;
 };
 
 /// The clock of the calling thread, for any thread to read.

@@ -1,5 +1,6 @@
 #include "record/sources/collectives/gloo_tap.hpp"
 
+#include "record/sources/collectives/collective_totals.hpp"
 #include "system/import_patch.hpp"
 
 namespace stepscope::record {
@@ -13,7 +14,7 @@ using Execute = void(const void*);
 
 struct Listener {
   std::mutex mutex;
-  CollectiveTotals* book = nullptr;
+  CollectiveTotals* totals = nullptr;
   std::optional<system::ImportPatch> patch;
   std::atomic<Execute*> original{nullptr};
   ForkWatch fork;
@@ -25,27 +26,27 @@ Listener& listener() {
   return *only;
 }
 
-void tell_book(void (CollectiveTotals::*event)()) {
+void tell_totals(void (CollectiveTotals::*event)()) {
   Listener& shared = listener();
   if (shared.fork.forked()) return;  // Its lock may be held by a thread that is gone.
   const std::scoped_lock lock(shared.mutex);
-  if (shared.book != nullptr) (shared.book->*event)();
+  if (shared.totals != nullptr) (shared.totals->*event)();
 }
 
 // The original hands any error to the work's future, and does not throw.
 void on_execute(const void* work) {
-  tell_book(&CollectiveTotals::work_began);
+  tell_totals(&CollectiveTotals::work_began);
   listener().original.load()(work);
-  tell_book(&CollectiveTotals::work_ended);
+  tell_totals(&CollectiveTotals::work_ended);
 }
 
 }  // namespace
 
-std::unique_ptr<GlooTap> GlooTap::attach(CollectiveTotals& book, std::string_view library) {
+std::unique_ptr<GlooTap> GlooTap::attach(CollectiveTotals& totals, std::string_view library) {
   Listener& shared = listener();
   if (shared.fork.forked()) return nullptr;
   const std::scoped_lock lock(shared.mutex);
-  if (shared.book != nullptr) return nullptr;
+  if (shared.totals != nullptr) return nullptr;
   if (!shared.patch) {
     auto patch = system::ImportPatch::find(library, kExecuteSymbol);
     if (!patch) return nullptr;
@@ -53,7 +54,7 @@ std::unique_ptr<GlooTap> GlooTap::attach(CollectiveTotals& book, std::string_vie
     if (!patch->apply(reinterpret_cast<void*>(on_execute))) return nullptr;
     shared.patch = std::move(patch);
   }
-  shared.book = &book;
+  shared.totals = &totals;
   return std::unique_ptr<GlooTap>(new GlooTap);
 }
 
@@ -61,7 +62,7 @@ GlooTap::~GlooTap() {
   if (fork_.forked()) return;
   Listener& shared = listener();
   const std::scoped_lock lock(shared.mutex);
-  shared.book = nullptr;
+  shared.totals = nullptr;
   if (shared.patch && shared.patch->undo()) shared.patch.reset();
 }
 

@@ -6,15 +6,17 @@
 #include <memory>
 #include <string_view>
 
-#include "record/sources/collectives/collective_totals.hpp"
+#include "base/threads.hpp"
 
 namespace stepscope::record {
 
-/// Tells a book for as long as it exists. A process has one at most.
+class CollectiveTotals;
+
+/// Feeds the totals for as long as it exists. A process has one at most.
 class GlooTap {
  public:
   /// Null if the library is not loaded, lacks the import, or is already tapped.
-  static std::unique_ptr<GlooTap> attach(CollectiveTotals& book,
+  static std::unique_ptr<GlooTap> attach(CollectiveTotals& totals,
                                          std::string_view library = "libtorch_cpu.so");
   GlooTap(const GlooTap&) = delete;
   GlooTap& operator=(const GlooTap&) = delete;

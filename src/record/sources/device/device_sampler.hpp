@@ -1,32 +1,27 @@
-// Samples a device through NVML each second. It has a thread of its own, since a call can hang;
-// that thread is then left behind at the end, cut off from the journal.
+// Samples a device through NVML each second. It has a thread of its own, since a call can hang.
 #pragma once
 
-#include <memory>
 #include <string>
-#include <thread>
 
 #include "record/clock/clock.hpp"
 #include "record/journal.hpp"
+#include "record/source.hpp"
 #include "record/sources/memory/device_levels.hpp"
+#include "system/worker.hpp"
 
 namespace stepscope::record {
 
-class DeviceSampler {
+class DeviceSampler : public Source {
  public:
   /// `levels` must never be freed.
   DeviceSampler(AttemptClock clock, Journal& journal, const memory::DeviceLevels& levels,
-                std::string uuid, std::string library);
-  DeviceSampler(const DeviceSampler&) = delete;
-  DeviceSampler& operator=(const DeviceSampler&) = delete;
-  /// Waits briefly for a last sample.
-  ~DeviceSampler();
+                const std::string& uuid, const std::string& library);
+
+  void finish() override;
 
  private:
-  struct Shared;
-
-  std::shared_ptr<Shared> shared_;
-  std::thread thread_;
+  Journal& journal_;
+  system::Worker worker_;
 };
 
 }  // namespace stepscope::record

@@ -25,29 +25,29 @@ std::optional<std::int64_t> to_figure(double flops) {
 
 }  // namespace
 
-bool StepFlops::price(std::uint64_t model) {
-  if (held_ && held_->given && sees_passes_) held_.reset();
-  if (!held_) return true;
-  held_->key = key_of(model, held_->size, held_->given);
-  const auto known = std::ranges::find(costs_, held_->key, &Known::key);
+bool StepFlops::estimate(std::uint64_t model) {
+  if (pending_ && pending_->given && sees_passes_) pending_.reset();
+  if (!pending_) return true;
+  pending_->key = key_of(model, pending_->size, pending_->given);
+  const auto known = std::ranges::find(costs_, pending_->key, &Known::key);
   if (known == costs_.end()) return false;
-  settle(*held_, known->cost);
+  add_batch(*pending_, known->cost);
   return true;
 }
 
 void StepFlops::learn(std::optional<FlopCost> cost) {
-  if (!held_) return;
+  if (!pending_) return;
   if (costs_.size() == kMaxCosts) costs_.erase(costs_.begin());
-  costs_.push_back({held_->key, std::move(cost)});
-  settle(*held_, costs_.back().cost);
+  costs_.push_back({pending_->key, std::move(cost)});
+  add_batch(*pending_, costs_.back().cost);
 }
 
-void StepFlops::settle(const Held& held, const std::optional<FlopCost>& cost) {
-  if (held.size.document_pairs) {
+void StepFlops::add_batch(const Pending& batch, const std::optional<FlopCost>& cost) {
+  if (batch.size.document_pairs) {
     per_document_pair_ = cost ? std::optional(cost->per_document_pair()) : std::nullopt;
   }
-  add(held.step, held.given, cost ? cost->of(held.size) : std::nullopt);
-  held_.reset();
+  add(batch.step, batch.given, cost ? cost->of(batch.size) : std::nullopt);
+  pending_.reset();
 }
 
 void StepFlops::add_counts(std::int64_t step, const TokenCounts& counts) {
@@ -60,18 +60,18 @@ void StepFlops::add_document_pairs(std::int64_t step, bool given, double pairs) 
 
 void StepFlops::add(std::int64_t step, bool given, std::optional<double> flops) {
   if (given && sees_passes_) return;
-  if (step > book_.last_step()) {
+  if (step > times_.last_step()) {
     Sum& sum = given ? given_ : seen_;
     sum = {sum.flops + flops.value_or(0), true, sum.is_whole && flops.has_value()};
   } else if (flops) {
     store::StepFigures late;
     late.add(store::StepField::flops, to_figure(*flops));
-    book_.amend(step, late);
+    times_.amend(step, late);
   }
 }
 
 std::optional<std::int64_t> StepFlops::take() {
-  if (held_) settle(*held_, std::nullopt);
+  if (pending_) add_batch(*pending_, std::nullopt);
   sees_passes_ |= seen_.has_batch;
   const Sum sum = sees_passes_ ? seen_ : given_;
   seen_ = given_ = {};
@@ -80,7 +80,7 @@ std::optional<std::int64_t> StepFlops::take() {
 
 void StepFlops::discard_seen() {
   seen_ = {};
-  held_.reset();
+  pending_.reset();
 }
 
 }  // namespace stepscope::record

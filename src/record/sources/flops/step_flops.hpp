@@ -1,7 +1,8 @@
 // Adds up the FLOPs of each step, from the size of each batch and the cost of the model it met.
 //
-// A batch is *held* from when its size is read until it is priced. That is at once if its cost is
-// known, and otherwise when the adapter has worked the cost out, which may take the whole pass.
+// A batch is *pending* from when its size is read until its FLOPs are estimated. That is at once if
+// its cost is known, and otherwise when the adapter has worked the cost out, which may take the
+// whole pass.
 #pragma once
 
 #include <cstdint>
@@ -15,32 +16,32 @@ namespace stepscope::record {
 
 class StepFlops {
  public:
-  explicit StepFlops(StepTimes& book) : book_(book) {}
+  explicit StepFlops(StepTimes& times) : times_(times) {}
 
-  /// Holds the batch of a pass that a hook saw.
-  void hold(const BatchSize& size) { held_ = {size, book_.last_step() + 1, false}; }
-  /// Holds a batch that the user counted. Those count only in a run where no hook sees a pass.
-  void hold_given(std::int64_t step, const BatchSize& size) { held_ = {size, step, true}; }
+  /// The batch of a pass that a hook saw.
+  void set_batch(const BatchSize& size) { pending_ = {size, times_.last_step() + 1, false}; }
+  /// A batch that the user counted. Those count only in a run where no hook sees a pass.
+  void set_given_batch(std::int64_t step, const BatchSize& size) { pending_ = {size, step, true}; }
   /// `model` differs between models, and between a model's sets of trainable weights.
-  /// False if the cost of the held batch is new, and so needs `learn`.
-  bool price(std::uint64_t model);
-  /// Keeps the cost that `price` lacked, or that there is none to be had, and prices the batch.
+  /// False if the cost of the pending batch is new, and so needs `learn`.
+  bool estimate(std::uint64_t model);
+  /// Keeps the cost that `estimate` lacked, or that there is none to be had, and adds the batch.
   void learn(std::optional<FlopCost> cost);
-  [[nodiscard]] const BatchSize* held() const { return held_ ? &held_->size : nullptr; }
+  [[nodiscard]] const BatchSize* pending() const { return pending_ ? &pending_->size : nullptr; }
 
   /// The cost of the counts that the user gives without a batch.
   void set_cost_of_counts(std::optional<FlopCost> cost) { cost_of_counts_ = std::move(cost); }
   void add_counts(std::int64_t step, const TokenCounts& counts);
-  /// For a packed batch that was priced with no pairs, since a device was still counting them.
+  /// For a packed batch that was estimated with no pairs, since a device was still counting them.
   void add_document_pairs(std::int64_t step, bool given, double pairs);
 
-  /// Of the step that is closing. Nothing unless all of its batches were priced.
+  /// Of the step that is closing. Nothing unless all of its batches have an estimate.
   std::optional<std::int64_t> take();
   /// Forgets passes that turned out not to be training.
   void discard_seen();
 
  private:
-  struct Held {
+  struct Pending {
     BatchSize size;
     std::int64_t step;
     bool given;
@@ -56,13 +57,13 @@ class StepFlops {
     bool is_whole = true;
   };
 
-  void settle(const Held& held, const std::optional<FlopCost>& cost);
+  void add_batch(const Pending& batch, const std::optional<FlopCost>& cost);
   void add(std::int64_t step, bool given, std::optional<double> flops);
 
-  StepTimes& book_;
+  StepTimes& times_;
   std::vector<Known> costs_;  ///< Oldest first.
   std::optional<FlopCost> cost_of_counts_;
-  std::optional<Held> held_;
+  std::optional<Pending> pending_;
   std::optional<double> per_document_pair_;  ///< Of the last packed batch.
   Sum seen_;
   Sum given_;

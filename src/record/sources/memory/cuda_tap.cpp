@@ -15,7 +15,7 @@ struct TorchDevice {
 constexpr std::int8_t kCudaType = 1;
 
 constinit Hook report_usage{"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"};
-constinit Hook report_refusal{"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"};
+constinit Hook report_out_of_memory{"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"};
 constinit GradMode grad_mode;
 
 std::atomic<bool> tapped{false};
@@ -45,17 +45,17 @@ void on_usage(void* address, std::int64_t change, std::size_t allocated, std::si
   report_usage.next<decltype(on_usage)>()(address, change, allocated, reserved, device);
 }
 
-void on_refusal(std::int64_t bytes, std::size_t allocated, std::size_t reserved,
-                TorchDevice device) {
+void on_out_of_memory(std::int64_t bytes, std::size_t allocated, std::size_t reserved,
+                      TorchDevice device) {
   if (EventQueue* queue = queue_for(device)) {
     DeviceLevels& levels = queue->device_levels();
     levels.reserved = static_cast<std::int64_t>(reserved);  // It has just emptied its cache.
-    levels.allocated_at_refusal = static_cast<std::int64_t>(allocated);
-    levels.reserved_at_refusal = static_cast<std::int64_t>(reserved);
-    levels.refused = bytes;
-    queue->bell().ring();
+    levels.allocated_at_failure = static_cast<std::int64_t>(allocated);
+    levels.reserved_at_failure = static_cast<std::int64_t>(reserved);
+    levels.failed_request = bytes;
+    queue->wakeup().ring();
   }
-  report_refusal.next<decltype(on_refusal)>()(bytes, allocated, reserved, device);
+  report_out_of_memory.next<decltype(on_out_of_memory)>()(bytes, allocated, reserved, device);
 }
 
 void stop_reporting() {
@@ -72,8 +72,8 @@ std::unique_ptr<CudaTap> CudaTap::attach(int device_index, EventQueue& queue,
   std::unique_ptr<CudaTap> tap(new CudaTap(queue));
   grad_mode.find(library);
   if (!report_usage.install(library, reinterpret_cast<void*>(on_usage))) return nullptr;
-  // Without this one, only the size of a refused request is missing.
-  report_refusal.install(library, reinterpret_cast<void*>(on_refusal));
+  // Without this one, only the size of the request that ran out of memory is missing.
+  report_out_of_memory.install(library, reinterpret_cast<void*>(on_out_of_memory));
   training_index = device_index;
   target = &queue;
   return tap;
@@ -82,7 +82,7 @@ std::unique_ptr<CudaTap> CudaTap::attach(int device_index, EventQueue& queue,
 CudaTap::~CudaTap() {
   if (fork_.forked()) return;
   report_usage.remove();
-  report_refusal.remove();
+  report_out_of_memory.remove();
   stop_reporting();
 }
 

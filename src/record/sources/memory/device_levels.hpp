@@ -12,9 +12,10 @@ struct DeviceLevels {
   std::atomic<std::int64_t> allocated{kUnknown};
   std::atomic<std::int64_t> reserved{kUnknown};  ///< Allocated, or cached for reuse.
   std::atomic<std::int64_t> peak_reserved{kUnknown};
-  std::atomic<std::int64_t> refused{kUnknown};  ///< The latest request that could not be met.
-  std::atomic<std::int64_t> allocated_at_refusal{kUnknown};
-  std::atomic<std::int64_t> reserved_at_refusal{kUnknown};
+  std::atomic<std::int64_t> failed_request{
+      kUnknown};  ///< The latest request that could not be met.
+  std::atomic<std::int64_t> allocated_at_failure{kUnknown};
+  std::atomic<std::int64_t> reserved_at_failure{kUnknown};
 
   void set(std::int64_t allocated_bytes, std::int64_t reserved_bytes) {
     allocated.store(allocated_bytes, std::memory_order_relaxed);
@@ -30,7 +31,7 @@ struct DeviceLevels {
 
   void forget() {
     allocated = reserved = peak_reserved = kUnknown;
-    refused = allocated_at_refusal = reserved_at_refusal = kUnknown;
+    failed_request = allocated_at_failure = reserved_at_failure = kUnknown;
   }
 };
 

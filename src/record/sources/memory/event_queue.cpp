@@ -26,7 +26,7 @@ bool EventQueue::wait_for_room(std::uint64_t index) {
   // After one vain wait, nobody waits again until the consumer has moved.
   const std::uint64_t tail = tail_;
   if (stalled_at_ != tail && !fork_.forked()) {
-    bell_.ring();
+    wakeup_.ring();
     if (wait_briefly(has_room)) return true;
     stalled_at_ = tail;
   }

@@ -24,16 +24,20 @@ enum class EventKind : std::uint8_t {
   free,                ///< subject: address; value: bytes, on a device.
   categorize,          ///< subject: address; value: Category.
   claim_batch,         ///< subject: address of a model input, which is then no temporary.
-  seed,                ///< subject: address; value: bytes << 3 | Category.
-  seeds_complete,      ///< Seeded blocks that were not seeded again since the last one are gone.
-  phase,               ///< subject: step; value: PhaseId << 3 | the Category of new blocks.
-  boundary,            ///< subject: step; value: MemoryWindow.
-  restart,             ///< Forget every block. value: the losses that this makes good.
-  pause,               ///< Forget every block, and report nothing until a restart.
-  module,              ///< subject: time; value: the ModuleId of new blocks. Scanned steps only.
-  assign,              ///< subject: address; value: ModuleId.
-  force,  ///< subject: 1 to give new blocks the Category in value, whatever the phase; 0 to stop.
-  leave_host,  ///< A `pause`, after which blocks are a device's and the host's peaks do not count.
+  existing,  ///< A tensor that a walk of the model found. subject: address; value: bytes << 3 |
+             ///< Category.
+  walk_complete,  ///< What an earlier walk registered, and this one did not, is gone.
+  phase,          ///< subject: step; value: PhaseId << 3 | the Category of new allocations.
+  boundary,       ///< subject: step; value: MemoryWindow.
+  restart,        ///< Forget every allocation. value: how many dropped events this covers.
+  pause,          ///< Forget every allocation, and report nothing until a restart.
+  module,         ///< subject: time; value: the ModuleId of new allocations. Scanned steps only.
+  abandon_scan,   ///< The step is not scanned after all.
+  assign,         ///< subject: address; value: ModuleId.
+  force,  ///< subject: 1 to give new allocations the Category in value, whatever the phase; 0 to
+          ///< stop.
+  leave_host,  ///< A `pause`, after which allocations are a device's and the host's peaks do not
+               ///< count.
   total,       ///< value: the bytes that a device's allocator has handed out.
 };
 
@@ -77,7 +81,7 @@ class EventQueue {
     slot.subject = event.subject;
     slot.word.store(event.value << 8 | static_cast<std::uint64_t>(event.kind),
                     std::memory_order_release);
-    if (index % (kCapacity / 2) == 0) bell_.ring();
+    if (index % (kCapacity / 2) == 0) wakeup_.ring();
   }
 
   /// Hands `consume` the events published so far. One thread at a time.
@@ -105,7 +109,7 @@ class EventQueue {
   /// They live here because a queue is never freed.
   DeviceLevels& device_levels() { return device_levels_; }
   /// Rung when the queue wants draining.
-  Wakeup& bell() { return bell_; }
+  Wakeup& wakeup() { return wakeup_; }
 
  private:
   static constexpr std::size_t kPrefetchSlots = 16;
@@ -134,7 +138,7 @@ class EventQueue {
   std::atomic<bool> in_use_{true};
   EventQueue* older_ = nullptr;
   ForkWatch fork_;
-  Wakeup bell_;
+  Wakeup wakeup_;
   DeviceLevels device_levels_;
   alignas(64) std::array<Slot, kCapacity> slots_{};
 };

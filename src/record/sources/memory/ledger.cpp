@@ -15,7 +15,7 @@ bool matters_while_paused(EventKind kind) {
 
 }  // namespace
 
-void Ledger::change_books(const Event& event) {
+void Ledger::change_state(const Event& event) {
   const auto step = static_cast<std::int64_t>(event.subject);
   if (paused_ && !matters_while_paused(event.kind)) return;
   switch (event.kind) {
@@ -24,7 +24,7 @@ void Ledger::change_books(const Event& event) {
       allocate(event);
       break;
     case EventKind::free:
-      on_device_ ? free_on_device(event) : remove(books_.by_address.remove(event.subject));
+      on_device_ ? free_on_device(event) : remove(state_.by_address.remove(event.subject));
       break;
     case EventKind::total:
       set_total(static_cast<std::int64_t>(event.value));
@@ -35,19 +35,20 @@ void Ledger::change_books(const Event& event) {
       highest_closed_bytes_ = highest_reported_bytes_ = 0;
       break;
     case EventKind::categorize:
-      categorize(books_.by_address.find(event.subject), category_in(event.value));
+      categorize(state_.by_address.find(event.subject), category_in(event.value));
       break;
     case EventKind::claim_batch:
-      if (const std::uint32_t index = books_.by_address.find(event.subject);
-          index != AddressMap::kAbsent && books_.blocks[index].category == Category::temporaries) {
+      if (const std::uint32_t index = state_.by_address.find(event.subject);
+          index != AddressMap::kAbsent &&
+          state_.allocations[index].category == Category::temporaries) {
         categorize(index, Category::other);
       }
       break;
-    case EventKind::seed:
-      seed(event);
+    case EventKind::existing:
+      register_existing(event);
       break;
-    case EventKind::seeds_complete:
-      drop_stale_seeds();
+    case EventKind::walk_complete:
+      drop_unseen_in_walk();
       break;
     case EventKind::phase:
       break;
@@ -62,19 +63,23 @@ void Ledger::change_books(const Event& event) {
       enter_module(static_cast<std::int64_t>(event.subject),
                    static_cast<std::uint16_t>(event.value));
       break;
+    case EventKind::abandon_scan:
+      module_ = store::kNoModule;
+      state_.stretches.clear();
+      break;
     case EventKind::force:
       forced_ = event.subject != 0 ? std::optional(category_in(event.value)) : std::nullopt;
       break;
     case EventKind::assign:
-      if (const std::uint32_t index = books_.by_address.find(event.subject);
+      if (const std::uint32_t index = state_.by_address.find(event.subject);
           index != AddressMap::kAbsent) {
-        books_.blocks[index].module = static_cast<std::uint16_t>(event.value);
+        state_.allocations[index].module = static_cast<std::uint16_t>(event.value);
       }
       break;
   }
-  if (books_.changes.size() >= kMaxWindowChanges) {
+  if (state_.changes.size() >= kMaxWindowChanges) {
     close_window(MemoryWindow::part, place_.step);
-    if (books_.by_address.size() > kMaxLiveBlocks) {
+    if (state_.by_address.size() > kMaxLiveAllocations) {
       overflowed_ = true;
       forget_all(/*paused=*/true);
     }
@@ -82,45 +87,46 @@ void Ledger::change_books(const Event& event) {
 }
 
 std::uint32_t Ledger::unused_index() {
-  auto index = static_cast<std::uint32_t>(books_.blocks.size());
-  if (books_.unused.empty()) {
-    books_.blocks.emplace_back();
+  auto index = static_cast<std::uint32_t>(state_.allocations.size());
+  if (state_.unused.empty()) {
+    state_.allocations.emplace_back();
   } else {
-    index = books_.unused.back();
-    books_.unused.pop_back();
+    index = state_.unused.back();
+    state_.unused.pop_back();
   }
   return index;
 }
 
 void Ledger::grow(std::int64_t bytes) {
-  books_.live_bytes += bytes;
-  if (books_.live_bytes <= books_.peak_bytes) return;
-  books_.peak_bytes = books_.live_bytes;
-  books_.peak_changes = static_cast<std::uint32_t>(books_.changes.size());
-  books_.peak_place = place_;
+  state_.live_bytes += bytes;
+  if (state_.live_bytes <= state_.peak_bytes) return;
+  state_.peak_bytes = state_.live_bytes;
+  state_.peak_changes = static_cast<std::uint32_t>(state_.changes.size());
+  state_.peak_place = place_;
 }
 
 std::uint32_t Ledger::add(std::uint64_t address, std::int64_t bytes, Category category) {
   const std::uint32_t index = unused_index();
-  // An address that is taken belonged to a block whose free was not seen, such as a mapped one.
-  remove(books_.by_address.put(address, index));
-  books_.changes.push_back(index << 1);
-  const auto born = static_cast<std::uint32_t>(books_.changes.size());
-  books_.blocks[index] = {bytes,    born,  kAlive, static_cast<std::uint16_t>(place_.phase),
-                          category, false, false,  false,
-                          module_};
+  // An address that is taken belonged to an allocation whose free was not seen, such as a mapped
+  // one.
+  remove(state_.by_address.put(address, index));
+  state_.changes.push_back(index << 1);
+  const auto born = static_cast<std::uint32_t>(state_.changes.size());
+  state_.allocations[index] = {bytes,    born,  kAlive, static_cast<std::uint16_t>(place_.phase),
+                               category, false, false,  false,
+                               module_};
   grow(bytes);
   return index;
 }
 
 void Ledger::remove(std::uint32_t index) {
   if (index == AddressMap::kAbsent) return;
-  Block& block = books_.blocks[index];
-  books_.changes.push_back(index << 1 | 1);
-  block.died = static_cast<std::uint32_t>(books_.changes.size());
-  block.may_be_state = false;
-  books_.live_bytes -= block.bytes;
-  if (block.category == Category::parameters && !block.is_forced) ++parameters_freed_;
+  Allocation& allocation = state_.allocations[index];
+  state_.changes.push_back(index << 1 | 1);
+  allocation.died = static_cast<std::uint32_t>(state_.changes.size());
+  allocation.may_be_state = false;
+  state_.live_bytes -= allocation.bytes;
+  if (allocation.category == Category::parameters && !allocation.is_forced) ++parameters_freed_;
 }
 
 void Ledger::allocate(const Event& event) {
@@ -130,50 +136,50 @@ void Ledger::allocate(const Event& event) {
   const std::uint32_t index =
       add(event.subject, static_cast<std::int64_t>(event.value),
           forced_.value_or(recomputed ? Category::activations : place_.category));
-  books_.blocks[index].is_forced = forced_.has_value();
+  state_.allocations[index].is_forced = forced_.has_value();
   if (!forced_ && place_.phase == id_of(Phase::optimizer)) {
-    books_.blocks[index].may_be_state = true;
-    books_.made_by_optimizer.push_back(index);
+    state_.allocations[index].may_be_state = true;
+    state_.made_by_optimizer.push_back(index);
   }
 }
 
 void Ledger::categorize(std::uint32_t index, Category category) {
   if (index == AddressMap::kAbsent) return;
-  Block& block = books_.blocks[index];
-  if (block.born == 0) block.count_in(books_.at_window_start, -1);
-  block.category = category;
-  if (block.born == 0) block.count_in(books_.at_window_start, 1);
-  block.may_be_state = false;
+  Allocation& allocation = state_.allocations[index];
+  if (allocation.born == 0) allocation.count_in(state_.at_window_start, -1);
+  allocation.category = category;
+  if (allocation.born == 0) allocation.count_in(state_.at_window_start, 1);
+  allocation.may_be_state = false;
 }
 
 // This and the other rare changes stay out of line, to keep the frame of the usual ones small.
-[[gnu::noinline]] void Ledger::seed(const Event& event) {
+[[gnu::noinline]] void Ledger::register_existing(const Event& event) {
   if (event.subject == 0) return;
   const auto bytes = static_cast<std::int64_t>(event.value >> kCategoryBits);
   if (on_device_) {
-    seed_on_device(event.subject, bytes, category_in(event.value));
+    register_on_device(event.subject, bytes, category_in(event.value));
     return;
   }
-  std::uint32_t index = books_.by_address.find(event.subject);
-  if (index == AddressMap::kAbsent || books_.blocks[index].bytes < bytes) {
+  std::uint32_t index = state_.by_address.find(event.subject);
+  if (index == AddressMap::kAbsent || state_.allocations[index].bytes < bytes) {
     index = add(event.subject, bytes, category_in(event.value));
-    books_.seeded.push_back({event.subject, index});
+    state_.registered.push_back({event.subject, index});
   }
   categorize(index, category_in(event.value));
-  books_.blocks[index].seeded_again = true;
+  state_.allocations[index].seen_in_walk = true;
 }
 
-[[gnu::noinline]] void Ledger::drop_stale_seeds() {
-  std::erase_if(books_.seeded, [this](const Seeded& seeded) {
-    if (books_.by_address.find(seeded.address) != seeded.index) return true;
-    if (std::exchange(books_.blocks[seeded.index].seeded_again, false)) return false;
-    remove(books_.by_address.remove(seeded.address));
+[[gnu::noinline]] void Ledger::drop_unseen_in_walk() {
+  std::erase_if(state_.registered, [this](const Placed& placed) {
+    if (state_.by_address.find(placed.address) != placed.index) return true;
+    if (std::exchange(state_.allocations[placed.index].seen_in_walk, false)) return false;
+    remove(state_.by_address.remove(placed.address));
     return true;
   });
 }
 
 [[gnu::noinline]] void Ledger::forget_all(bool paused) {
-  books_ = {};
+  state_ = {};
   forced_.reset();
   module_ = store::kNoModule;
   changes_reported_ = 0;
@@ -181,71 +187,72 @@ void Ledger::categorize(std::uint32_t index, Category category) {
 }
 
 [[gnu::noinline]] void Ledger::close_window(MemoryWindow window, std::int64_t step) {
-  std::erase_if(books_.made_by_optimizer, [this, window](std::uint32_t index) {
-    if (books_.blocks[index].may_be_state && window == MemoryWindow::step) {
+  std::erase_if(state_.made_by_optimizer, [this, window](std::uint32_t index) {
+    if (state_.allocations[index].may_be_state && window == MemoryWindow::step) {
       categorize(index, Category::optimizer);
     }
-    return !books_.blocks[index].may_be_state;
+    return !state_.allocations[index].may_be_state;
   });
   if (on_device_ && window == MemoryWindow::step) find_workspaces();
-  report(window, step, books_.at_window_start);
-  highest_closed_bytes_ = std::max(highest_closed_bytes_, books_.peak_bytes);
+  report(window, step, state_.at_window_start);
+  highest_closed_bytes_ = std::max(highest_closed_bytes_, state_.peak_bytes);
 
-  for (const std::uint32_t change : books_.changes) {
-    books_.blocks[change >> 1].born = 0;
+  for (const std::uint32_t change : state_.changes) {
+    state_.allocations[change >> 1].born = 0;
     if ((change & 1) == 0) continue;
-    books_.blocks[change >> 1].died = 0;
-    books_.unused.push_back(change >> 1);
+    state_.allocations[change >> 1].died = 0;
+    state_.unused.push_back(change >> 1);
   }
-  std::erase_if(books_.seeded,
-                [this](const Seeded& seeded) { return books_.blocks[seeded.index].died == 0; });
-  books_.changes.clear();
-  books_.stretches.clear();
+  std::erase_if(state_.registered, [this](const Placed& placed) {
+    return state_.allocations[placed.index].died == 0;
+  });
+  state_.changes.clear();
+  state_.stretches.clear();
   changes_reported_ = 0;
-  books_.peak_bytes = books_.live_bytes;
-  books_.peak_changes = 0;
-  books_.peak_place = place_;
+  state_.peak_bytes = state_.live_bytes;
+  state_.peak_changes = 0;
+  state_.peak_place = place_;
 }
 
 void Ledger::report_provisional() {
-  if (books_.changes.size() == changes_reported_) return;
-  changes_reported_ = books_.changes.size();
-  store::BytesByCategory live = books_.at_window_start;
+  if (state_.changes.size() == changes_reported_) return;
+  changes_reported_ = state_.changes.size();
+  store::BytesByCategory live = state_.at_window_start;
   report(MemoryWindow::provisional, place_.step, live);
 }
 
 /// Runs the window's changes over `live`.
 void Ledger::report(MemoryWindow window, std::int64_t step, store::BytesByCategory& live) {
-  if (books_.peak_bytes == 0) return;
+  if (state_.peak_bytes == 0) return;
   WindowReport result;
-  if (!books_.stretches.empty() && window != MemoryWindow::provisional) {
+  if (!state_.stretches.empty() && window != MemoryWindow::provisional) {
     result.scan = scanned_memory(live);
   }
   store::Memory& memory = result.memory;
-  memory = {window, step, books_.peak_place.step, books_.peak_place.phase, live, live};
-  for (std::size_t done = 0; done < books_.changes.size();) {
-    const std::uint32_t change = books_.changes[done];
-    const Block& block = books_.blocks[change >> 1];
-    block.count_in(live, (change & 1) != 0 ? -1 : 1);
-    for (const std::size_t category : {index_of(block.category), index_of(Category::other)}) {
+  memory = {window, step, state_.peak_place.step, state_.peak_place.phase, live, live};
+  for (std::size_t done = 0; done < state_.changes.size();) {
+    const std::uint32_t change = state_.changes[done];
+    const Allocation& allocation = state_.allocations[change >> 1];
+    allocation.count_in(live, (change & 1) != 0 ? -1 : 1);
+    for (const std::size_t category : {index_of(allocation.category), index_of(Category::other)}) {
       memory.max[category] = std::max(memory.max[category], live[category]);
     }
-    if (++done == books_.peak_changes) memory.at_peak = live;
+    if (++done == state_.peak_changes) memory.at_peak = live;
   }
   memory.at_end = live;
-  if (books_.peak_bytes > highest_closed_bytes_) result.largest = largest_at_peak();
-  highest_reported_bytes_ = std::max(highest_reported_bytes_, books_.peak_bytes);
+  if (state_.peak_bytes > highest_closed_bytes_) result.largest = largest_at_peak();
+  highest_reported_bytes_ = std::max(highest_reported_bytes_, state_.peak_bytes);
   report_(result);
 }
 
 store::LargestBlocks Ledger::largest_at_peak() const {
   std::vector<store::LargeBlock> largest;
-  for (const Block& block : books_.blocks) {
-    if (!is_alive_at_peak(block)) continue;
-    const auto smaller = std::ranges::upper_bound(largest, block.described().bytes, std::greater(),
-                                                  &store::LargeBlock::bytes);
-    largest.insert(smaller, block.described());
-    if (largest.size() > kLargestBlocksKept) largest.pop_back();
+  for (const Allocation& allocation : state_.allocations) {
+    if (!is_alive_at_peak(allocation)) continue;
+    const auto smaller = std::ranges::upper_bound(largest, allocation.described().bytes,
+                                                  std::greater(), &store::LargeBlock::bytes);
+    largest.insert(smaller, allocation.described());
+    if (largest.size() > kLargestKept) largest.pop_back();
   }
   return {std::move(largest)};
 }

@@ -1,12 +1,12 @@
-// The ledger of live blocks: what is in memory, by category, at the peak of every step.
+// The ledger of live allocations: what is in memory, by category, at the peak of every step.
 //
-// A block's category is known only in hindsight. A gradient looks like any temporary of backward
-// until the step names it, and optimizer state is what the optimizer made and did not free. So
-// events are taken twice. As they arrive they update the set of live blocks and find the peak, and
-// are remembered in a window. When the window closes, at the end of a step, its changes are run
-// again with the categories as they are known by then.
+// An allocation's category is known only in hindsight. A gradient looks like any temporary of
+// backward until the step names it, and optimizer state is what the optimizer made and did not
+// free. So events are taken twice. As they arrive they update the set of live allocations and find
+// the peak, and are remembered in a window. When the window closes, at the end of a step, its
+// changes are run again with the categories as they are known by then.
 //
-// Blocks are held by index, not by address, since an address may be reused within one window.
+// Allocations are known by index, not by address, since an address may be reused within one window.
 #pragma once
 
 #include <cstdint>
@@ -31,13 +31,13 @@ class Ledger {
  public:
   /// A longer window is closed early, which bounds memory and shortens hindsight.
   static constexpr std::size_t kMaxWindowChanges = std::size_t{1} << 17;
-  static constexpr std::size_t kMaxLiveBlocks = std::size_t{1} << 22;
-  static constexpr std::size_t kLargestBlocksKept = 10;
+  static constexpr std::size_t kMaxLiveAllocations = std::size_t{1} << 22;
+  static constexpr std::size_t kLargestKept = 10;
 
   explicit Ledger(std::function<void(const WindowReport&)> report) : report_(std::move(report)) {}
 
   void apply(const Event& event) {
-    if (event.kind != EventKind::phase) return change_books(event);
+    if (event.kind != EventKind::phase) return change_state(event);
     place_ = {static_cast<std::int64_t>(event.subject),
               static_cast<store::PhaseId>(event.value >> kCategoryBits), category_in(event.value)};
   }
@@ -46,24 +46,24 @@ class Ledger {
   void report_provisional();
 
   /// Whether the open window has gone above every peak reported so far.
-  [[nodiscard]] bool is_at_new_high() const { return books_.peak_bytes > highest_reported_bytes_; }
-  /// Whether it gave up because more than kMaxLiveBlocks were alive.
+  [[nodiscard]] bool is_at_new_high() const { return state_.peak_bytes > highest_reported_bytes_; }
+  /// Whether it gave up because more than kMaxLiveAllocations were alive.
   [[nodiscard]] bool overflowed() const { return overflowed_; }
 
-  /// How many parameter blocks were freed. The blocks that replace them need seeding.
+  /// How many parameters were freed. Only a walk of the model finds those that replace them.
   [[nodiscard]] std::uint64_t parameters_freed() const { return parameters_freed_; }
 
  private:
   static constexpr std::uint32_t kAlive = ~std::uint32_t{0};
 
-  struct Block {
+  struct Allocation {
     std::int64_t bytes;
     std::uint32_t born;  ///< How many changes of the window came up to its birth; 0 if it is older.
     std::uint32_t died;  ///< The same for its death, or kAlive.
     std::uint16_t birth_phase = store::id_of(Phase::startup);
     Category category = Category::other;
     bool may_be_state = false;  ///< Made by the optimizer, and not yet given a category.
-    bool seeded_again = false;
+    bool seen_in_walk = false;
     bool is_forced = false;  ///< Its category was forced, as a gathered parameter's is.
     std::uint16_t module = store::kNoModule;
     std::uint32_t rounding = 0;  ///< The part of `bytes` that a device's allocator is known to add.
@@ -85,7 +85,7 @@ class Ledger {
     std::int64_t time_ns;
   };
 
-  struct Seeded {
+  struct Placed {
     std::uint64_t address;
     std::uint32_t index;
   };
@@ -97,15 +97,14 @@ class Ledger {
   };
 
   /// All that a restart forgets.
-  struct Books {
+  struct State {
     AddressMap by_address;
-    std::vector<Block> blocks;
+    std::vector<Allocation> allocations;
     std::vector<std::uint32_t> unused;
     std::vector<std::uint32_t> changes;  ///< index << 1, plus 1 for a death.
     std::vector<std::uint32_t> made_by_optimizer;
-    /// Blocks known only from a seed. Their memory may not be the allocator's, so no free need
-    /// come.
-    std::vector<Seeded> seeded;
+    /// Known only from a walk. Their memory may not be the allocator's, so no free need come.
+    std::vector<Placed> registered;
     store::BytesByCategory at_window_start{};
     std::int64_t live_bytes = 0;
     std::int64_t peak_bytes = 0;
@@ -117,31 +116,31 @@ class Ledger {
     bool has_total = false;
     std::int64_t unseen_bytes = 0;
     std::int64_t steps = 0;
-    std::vector<Seeded> outlived_first_step;
+    std::vector<Placed> outlived_first_step;
   };
 
-  void change_books(const Event& event);
+  void change_state(const Event& event);
   std::uint32_t unused_index();
   void grow(std::int64_t bytes);
   std::uint32_t add(std::uint64_t address, std::int64_t bytes, Category category);
   void remove(std::uint32_t index);
   void allocate(const Event& event);
   void categorize(std::uint32_t index, Category category);
-  void seed(const Event& event);
-  void drop_stale_seeds();
+  void register_existing(const Event& event);
+  void drop_unseen_in_walk();
   void forget_all(bool paused);
   void close_window(store::MemoryWindow window, std::int64_t step);
   void report(store::MemoryWindow window, std::int64_t step, store::BytesByCategory& live);
   [[nodiscard]] store::LargestBlocks largest_at_peak() const;
-  [[nodiscard]] bool is_alive_at_peak(const Block& block) const {
-    return block.born <= books_.peak_changes && block.died > books_.peak_changes;
+  [[nodiscard]] bool is_alive_at_peak(const Allocation& allocation) const {
+    return allocation.born <= state_.peak_changes && allocation.died > state_.peak_changes;
   }
 
   // In ledger_device.cpp.
   void set_total(std::int64_t bytes);
   void change_unseen(std::int64_t bytes);
   void free_on_device(const Event& event);
-  void seed_on_device(std::uint64_t address, std::int64_t bytes, Category category);
+  void register_on_device(std::uint64_t address, std::int64_t bytes, Category category);
   void find_workspaces();
 
   // In ledger_scan.cpp.
@@ -150,7 +149,7 @@ class Ledger {
   [[nodiscard]] store::ScannedMemory scanned_memory(const store::BytesByCategory& at_start) const;
 
   std::function<void(const WindowReport&)> report_;
-  Books books_;
+  State state_;
   Place place_;
   std::optional<Category> forced_;
   std::uint16_t module_ = store::kNoModule;

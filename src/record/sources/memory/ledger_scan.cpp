@@ -7,27 +7,27 @@
 namespace stepscope::memory {
 namespace {
 
-constexpr std::size_t kScannedBlocksKept = 64;
+constexpr std::size_t kLargestKeptInScan = 64;
 constexpr std::size_t kMaxCurvePoints = 512;
 
 }  // namespace
 
 void Ledger::enter_module(std::int64_t time_ns, std::uint16_t module) {
   module_ = module;
-  books_.scanned_step = place_.step;
-  if (books_.stretches.size() == kMaxWindowChanges) return;
-  books_.stretches.push_back(
-      {static_cast<std::uint32_t>(books_.changes.size()), place_.phase, time_ns});
+  state_.scanned_step = place_.step;
+  if (state_.stretches.size() == kMaxWindowChanges) return;
+  state_.stretches.push_back(
+      {static_cast<std::uint32_t>(state_.changes.size()), place_.phase, time_ns});
 }
 
 std::vector<store::CurvePoint> Ledger::curve_from(store::BytesByCategory live) const {
-  const std::vector<Stretch>& stretches = books_.stretches;
+  const std::vector<Stretch>& stretches = state_.stretches;
   const std::size_t merged = stretches.size() / kMaxCurvePoints + 1;
   std::vector<store::CurvePoint> curve;
   std::size_t done = 0;
   const auto run_next = [&] {
-    const std::uint32_t change = books_.changes[done++];
-    books_.blocks[change >> 1].count_in(live, (change & 1) != 0 ? -1 : 1);
+    const std::uint32_t change = state_.changes[done++];
+    state_.allocations[change >> 1].count_in(live, (change & 1) != 0 ? -1 : 1);
   };
   while (done < stretches.front().changes) run_next();
   for (std::size_t i = 0; i < stretches.size(); ++i) {
@@ -36,7 +36,7 @@ std::vector<store::CurvePoint> Ledger::curve_from(store::BytesByCategory live) c
       curve.push_back({stretch.time_ns, stretch.phase, live});
     }
     const std::size_t end =
-        i + 1 < stretches.size() ? stretches[i + 1].changes : books_.changes.size();
+        i + 1 < stretches.size() ? stretches[i + 1].changes : state_.changes.size();
     while (done < end) {
       run_next();
       if (store::total(live) > store::total(curve.back().bytes)) curve.back().bytes = live;
@@ -47,20 +47,20 @@ std::vector<store::CurvePoint> Ledger::curve_from(store::BytesByCategory live) c
 }
 
 store::ScannedMemory Ledger::scanned_memory(const store::BytesByCategory& at_start) const {
-  store::ScannedMemory scan{books_.scanned_step, books_.peak_bytes, books_.peak_place.phase};
+  store::ScannedMemory scan{state_.scanned_step, state_.peak_bytes, state_.peak_place.phase};
   std::map<store::ModuleId, store::BytesByCategory> by_module;
   std::int64_t known_bytes = 0;
-  for (const Block& block : books_.blocks) {
-    if (!is_alive_at_peak(block)) continue;
-    block.count_in(by_module[block.module], 1);
-    known_bytes += block.bytes;
+  for (const Allocation& allocation : state_.allocations) {
+    if (!is_alive_at_peak(allocation)) continue;
+    allocation.count_in(by_module[allocation.module], 1);
+    known_bytes += allocation.bytes;
     const auto smaller =
-        std::ranges::upper_bound(scan.largest, block.described().bytes, std::greater(),
+        std::ranges::upper_bound(scan.largest, allocation.described().bytes, std::greater(),
                                  [](const store::ScannedBlock& kept) { return kept.block.bytes; });
-    scan.largest.insert(smaller, {block.described(), block.module});
-    if (scan.largest.size() > kScannedBlocksKept) scan.largest.pop_back();
+    scan.largest.insert(smaller, {allocation.described(), allocation.module});
+    if (scan.largest.size() > kLargestKeptInScan) scan.largest.pop_back();
   }
-  if (const std::int64_t unseen_bytes = books_.peak_bytes - known_bytes; unseen_bytes > 0) {
+  if (const std::int64_t unseen_bytes = state_.peak_bytes - known_bytes; unseen_bytes > 0) {
     by_module[store::kNoModule][store::index_of(Category::other)] += unseen_bytes;
   }
   for (const auto& [module, bytes] : by_module) scan.at_peak.push_back({module, bytes});

@@ -51,6 +51,11 @@ void ModuleScan::assign(store::ModuleId module, std::uint64_t address) {
   if (accepts(module)) recorder_.memory_events().push({memory::EventKind::assign, address, module});
 }
 
+void ModuleScan::abandon() {
+  if (accepts(store::kNoModule)) recorder_.memory_events().push({memory::EventKind::abandon_scan});
+  record_.modules.clear();
+}
+
 void ModuleScan::finish() {
   if (!accepts(store::kNoModule)) return;
   enter(store::kNoModule, /*in_backward=*/false);

@@ -1,5 +1,5 @@
 // Divides one scanned step among the model's modules. Hooks say which module is running; this
-// books the time, and tells the ledger whose the new blocks are. One thread at a time.
+// adds up the time, and tells the ledger whose the new allocations are. One thread at a time.
 #pragma once
 
 #include <cstdint>
@@ -19,9 +19,11 @@ class ModuleScan {
 
   void enter(store::ModuleId module, bool in_backward);
   void add_shape(store::ModuleId module, store::TensorShape shape);
-  /// Gives a live block to the module whose parameter it is, or is the gradient or state of.
+  /// Gives a live allocation to the module whose parameter it is, or is the gradient or state of.
   void assign(store::ModuleId module, std::uint64_t address);
   void finish();
+  /// Ends it with no figures, since those of a part of the step would mislead.
+  void abandon();
 
  private:
   [[nodiscard]] bool accepts(store::ModuleId module) const {

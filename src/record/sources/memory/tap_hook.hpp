@@ -44,9 +44,10 @@ struct GradMode {
   }
 
   [[nodiscard]] EventKind allocation_kind(const EventQueue& queue) const {
-    const auto ask = is_enabled.load(std::memory_order_relaxed);
-    return queue.in_backward() && ask != nullptr && ask() ? EventKind::allocate_with_grad
-                                                          : EventKind::allocate;
+    const auto grad_is_on = is_enabled.load(std::memory_order_relaxed);
+    return queue.in_backward() && grad_is_on != nullptr && grad_is_on()
+               ? EventKind::allocate_with_grad
+               : EventKind::allocate;
   }
 };
 

@@ -19,10 +19,10 @@ store::StepFigures to_figures(const TokenCounts& counts) {
 void StepTokens::add(std::int64_t number, const TokenCounts& counts, bool given) {
   if (user_counts_ && !given) return;
   const store::StepFigures figures = to_figures(counts);
-  if (number > book_.last_step()) {
+  if (number > times_.last_step()) {
     next_.add(figures);
   } else if (!figures.empty()) {
-    book_.amend(number, figures);
+    times_.amend(number, figures);
   }
 }
 
@@ -33,10 +33,10 @@ std::int64_t StepTokens::add_given(const TokenCounts& counts, bool in_tail) {
     if (in_tail) {  // The last step was written with what the hooks saw: take that back.
       store::StepFigures undo;
       last_.for_each([&undo](StepField field, std::int64_t seen) { undo.add(field, -seen); });
-      book_.amend(book_.last_step(), undo);
+      times_.amend(times_.last_step(), undo);
     }
   }
-  const std::int64_t number = book_.last_step() + (in_tail && counts_in_tail_ ? 0 : 1);
+  const std::int64_t number = times_.last_step() + (in_tail && counts_in_tail_ ? 0 : 1);
   add(number, counts, /*given=*/true);
   flops_.add_counts(number, counts);
   return number;

@@ -11,7 +11,7 @@ namespace stepscope::record {
 
 class StepTokens {
  public:
-  explicit StepTokens(StepTimes& book) : book_(book), flops_(book) {}
+  explicit StepTokens(StepTimes& times) : times_(times), flops_(times) {}
 
   /// Counts for step `number`, which may have closed. Those not `given` by the user are a hook's.
   void add(std::int64_t number, const TokenCounts& counts, bool given);
@@ -32,7 +32,7 @@ class StepTokens {
   StepFlops& flops() { return flops_; }
 
  private:
-  StepTimes& book_;
+  StepTimes& times_;
   StepFlops flops_;
   store::StepFigures next_;
   store::StepFigures last_;

@@ -1,4 +1,4 @@
-#include "record/sources/memory/monitor.hpp"
+#include "record/monitor.hpp"
 
 #include "system/process.hpp"
 
@@ -22,32 +22,31 @@ Monitor::Monitor(AttemptClock clock, Journal& journal, memory::EventQueue& queue
       queue_(queue),
       ledger_([this](const memory::WindowReport& report) { write(report); }) {
   sample();
-  thread_ = start_thread("stepscope-watch", [this] {
+  const auto body = [this](system::Worker::Link& link) {
     try {
-      run();
+      run(link);
     } catch (const std::exception& error) {
       journal_.write_fault("memory", std::string("the ledger stopped: ") + error.what());
     }
-  });
+  };
+  worker_.emplace("stepscope-watch", body, &queue_.wakeup());
 }
 
-Monitor::~Monitor() {
-  stopping_ = true;
-  queue_.bell().ring();
-  thread_.join();
+// Nothing that this thread does can hang, so it is never left behind.
+void Monitor::finish() {
+  if (worker_) worker_->stop(std::chrono::years(1));
 }
 
 void Monitor::catch_up() const {
   const std::uint64_t end = queue_.pushed();
-  queue_.bell().ring();
+  queue_.wakeup().ring();
   wait_briefly([&] { return queue_.drained() >= end; });
 }
 
-void Monitor::run() {
+void Monitor::run(system::Worker::Link& link) {
   auto next_sample = steady_clock::now() + kSamplePeriod;
-  while (!stopping_) {
-    queue_.bell().wait(kReplayPeriod);
-    replay();
+  while (link.rest(kReplayPeriod)) {
+    replay_and_settle();
     const auto now = steady_clock::now();
     if (ledger_.is_at_new_high() || now - last_report_ >= kProvisionalPeriod) {
       ledger_.report_provisional();
@@ -62,9 +61,18 @@ void Monitor::run() {
   sample();
 }
 
+// A step's memory is the last of its figures to be written, so this thread says when it is settled.
+void Monitor::replay_and_settle() {
+  const std::int64_t settled = settled_.load(std::memory_order_acquire);
+  const std::uint64_t events = queue_.pushed();
+  replay();
+  if (settled == settled_written_ || queue_.drained() < events) return;
+  if (journal_.write(store::Settled{settled})) settled_written_ = settled;
+}
+
 void Monitor::replay() {
   queue_.drain([this](const memory::Event& event) {
-    if (event.kind == memory::EventKind::restart) losses_made_good_ = event.value;
+    if (event.kind == memory::EventKind::restart) losses_covered_ = event.value;
     if (event.kind == memory::EventKind::leave_host) {
       peak_bytes_ = 0;
       journal_.write(store::DeviceMemoryBegins{windows_written_});
@@ -80,8 +88,8 @@ void Monitor::replay() {
   }
   if (ledger_.overflowed()) {
     journal_.write_fault("memory.blocks",
-                         "over " + std::to_string(memory::Ledger::kMaxLiveBlocks) +
-                             " blocks were alive, so memory is unknown from then on");
+                         "over " + std::to_string(memory::Ledger::kMaxLiveAllocations) +
+                             " allocations were alive, so memory is unknown from then on");
   }
 }
 
@@ -109,11 +117,11 @@ void Monitor::write_allocator_state() {
   if (const std::int64_t peak = levels.peak_reserved; peak >= 0) {
     state.figures.add(AllocatorField::peak_reserved_bytes, peak);
   }
-  if (const std::int64_t refused = levels.refused; refused >= 0) {
-    state.figures.add(AllocatorField::refused_bytes, refused);
+  if (const std::int64_t request = levels.failed_request; request >= 0) {
+    state.figures.add(AllocatorField::refused_bytes, request);
     state.figures.add(AllocatorField::allocated_at_refusal_bytes,
-                      levels.allocated_at_refusal.load());
-    state.figures.add(AllocatorField::reserved_at_refusal_bytes, levels.reserved_at_refusal.load());
+                      levels.allocated_at_failure.load());
+    state.figures.add(AllocatorField::reserved_at_refusal_bytes, levels.reserved_at_failure.load());
   }
   if (state.figures != allocator_written_.figures && journal_.write(state)) {
     allocator_written_ = state;

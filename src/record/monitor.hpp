@@ -1,31 +1,36 @@
-// The background thread that replays allocations into the ledger and samples the system. It never
-// touches the disk, so a stalled one costs no allocation event.
+// The background thread that replays allocations into the ledger, samples the system, and says
+// which steps are settled. It never touches the disk, so a stalled one costs no allocation event.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <cstdint>
-#include <thread>
+#include <optional>
 
 #include "record/clock/clock.hpp"
 #include "record/journal.hpp"
+#include "record/source.hpp"
 #include "record/sources/memory/event_queue.hpp"
 #include "record/sources/memory/ledger.hpp"
 #include "store/device_records.hpp"
 #include "system/memory_limit.hpp"
+#include "system/worker.hpp"
 
 namespace stepscope::record {
 
-class Monitor {
+class Monitor : public Source {
  public:
   Monitor(AttemptClock clock, Journal& journal, memory::EventQueue& queue);
-  Monitor(const Monitor&) = delete;
-  Monitor& operator=(const Monitor&) = delete;
-  /// Takes in the last events and a last sample.
-  ~Monitor();
+  ~Monitor() override { Monitor::finish(); }
 
-  /// Whether events were lost, so that the ledger is void until it is restarted and seeded.
-  [[nodiscard]] bool needs_restart() const { return queue_.losses() != losses_made_good_; }
+  void end_step(std::int64_t settled) override {
+    settled_.store(settled, std::memory_order_release);
+  }
+  /// Takes in the last events and a last sample.
+  void finish() override;
+
+  /// Whether events were lost, so that the ledger is void until a restart and a walk of the model.
+  [[nodiscard]] bool needs_restart() const { return queue_.losses() != losses_covered_; }
   [[nodiscard]] std::uint64_t parameters_freed() const { return parameters_freed_; }
   /// The highest peak of the windows that have closed; 0 if there is none.
   [[nodiscard]] std::int64_t peak_bytes() const { return peak_bytes_; }
@@ -35,7 +40,8 @@ class Monitor {
   void write_counted(const store::Memory& memory);
 
  private:
-  void run();
+  void run(system::Worker::Link& link);
+  void replay_and_settle();
   void replay();
   void write(const memory::WindowReport& report);
   void sample();
@@ -49,11 +55,12 @@ class Monitor {
   std::chrono::steady_clock::time_point last_report_ = std::chrono::steady_clock::now();
   std::uint64_t windows_written_ = 0;
   store::AllocatorState allocator_written_;
-  std::atomic<std::uint64_t> losses_made_good_{0};
+  std::atomic<std::uint64_t> losses_covered_{0};
   std::atomic<std::uint64_t> parameters_freed_{0};
   std::atomic<std::int64_t> peak_bytes_{0};
-  std::atomic<bool> stopping_{false};
-  std::thread thread_;
+  std::atomic<std::int64_t> settled_{0};
+  std::int64_t settled_written_ = 0;
+  std::optional<system::Worker> worker_;
 };
 
 }  // namespace stepscope::record

@@ -1,8 +1,7 @@
-"""Supplies the meter with a cost whenever it meets a batch that it cannot price."""
+"""Supplies the meter with a cost whenever it meets a batch whose FLOPs it cannot estimate."""
 
 from __future__ import annotations
 
-import sys
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,7 +10,7 @@ import torch
 from stepscope._core import FlopMeter, Stream
 from stepscope._guard import guarded
 from stepscope._torch import compat as torch_compat
-from stepscope._torch import models
+from stepscope._torch import models, stored
 from stepscope._torch.flops import compat, processor
 from stepscope._torch.flops.cost import Cost, UnknownCostError
 from stepscope._torch.flops.inputs import Input, inputs_of
@@ -31,11 +30,10 @@ class _Pass(NamedTuple):
     model: Module
     stream: Stream
     input_flows: bool
-    earlier_error: BaseException | None
 
 
 def _why_not_traced(model: Module) -> str:
-    modules = list(model.modules())
+    modules = stored.modules(model)
     if torch_compat.is_compiled(model) or compat.is_inside_compiled_function():
         return "it is compiled"
     if any(isinstance(m, (torch.jit.ScriptModule, torch.nn.DataParallel)) for m in modules):
@@ -43,8 +41,9 @@ def _why_not_traced(model: Module) -> str:
     # Under a function mode these leave their fast path, which rounds differently.
     if any(isinstance(m, torch.nn.MultiheadAttention) and not m.training for m in modules):
         return "it has a MultiheadAttention in eval mode"
-    if any(hasattr(m, "qweight") for m in modules) or any(
-        not (weight.is_floating_point() or weight.is_complex()) for weight in model.parameters()
+    if any(stored.has(m, "qweight") for m in modules) or any(
+        not (weight.is_floating_point() or weight.is_complex())
+        for weight in stored.parameters(model)
     ):
         return "its weights are quantized"
     if any(map(compat.is_split_by_transformers, modules)):
@@ -57,7 +56,7 @@ def _main_stream(inputs: Mapping[Stream, Input]) -> Stream:
     return Stream.tokens if Stream.tokens in inputs else Stream.media
 
 
-class Pricing:
+class Estimator:
     def __init__(self, recorder: Recorder, peak_flops: float | None) -> None:
         self.recorder = recorder
         self.meter = FlopMeter(recorder)
@@ -70,13 +69,8 @@ class Pricing:
     @guarded("flops")
     def follow(self, watched: list[Module]) -> None:
         self._models = [weakref.ref(model) for model in watched]
-        modules = (module for model in watched for module in model.modules())
-        owners = [weakref.ref(m) for m in modules if next(m.parameters(False), None) is not None]
-        weights = [
-            (models.logical_size(weight), weight.requires_grad)
-            for model in watched
-            for weight in model.parameters()
-        ]
+        owners = [weakref.ref(m) for m in stored.modules(*watched) if stored.own_parameters(m)]
+        weights = [(models.logical_size(w), w.requires_grad) for w in stored.parameters(*watched)]
         self.meter.follow(owners, sum(size for size, _ in weights))
         if weights != self._weights:
             self._weights = weights
@@ -89,43 +83,46 @@ class Pricing:
     def _only_model(self) -> Module | None:
         return self._models[0]() if len(self._models) == 1 else None
 
-    def hold(self, named: Mapping[str, Any], pairs: int | None, given_for: int | None) -> None:
+    def set_batch(self, named: Mapping[str, Any], pairs: int | None, given_for: int | None) -> None:
         inputs = inputs_of(named)
         extents = [inputs[stream][1:] if stream in inputs else (0, 0) for stream in Stream]
-        self.meter.hold(extents, pairs, given_for)
+        self.meter.set_batch(extents, pairs, given_for)
 
     @guarded("flops")
-    def study(self, called: Module | None, named: Mapping[str, Any]) -> bool:
-        """Finds the cost of the held batch. True if that needs the pass, and then `finish`."""
+    def study(self, called: Module | None, named: Mapping[str, Any]) -> None:
+        """Finds the cost of the pending batch. If that needs the pass, `finish` must follow."""
         model = self._only_model() if called is None else called
         if not (inputs := inputs_of(named)):
             self.meter.note_unknown("no tensor of a fixed shape was found in the model's input")
             self.meter.learn(None, 0)
-            return False
+            return
         stream = _main_stream(inputs)
         flows = stream in inputs and inputs[stream].tensor.requires_grad
         why = "no pass was seen" if called is None else _why_not_traced(called)
         if called is not None and not why:
-            trace = Trace(self.recorder, inputs)
-            self._pass = _Pass(trace, called, stream, flows, sys.exc_info()[1])
-            return True
-        self._learn_from_layers(model, stream, flows, why, is_called=called is not None)
-        return False
+            self.abandon()
+            self._pass = _Pass(trace := Trace(self.recorder, inputs), called, stream, flows)
+            trace.start()
+        else:
+            self._learn_from_layers(model, stream, flows, why, is_called=called is not None)
 
-    def abandon(self) -> _Pass | None:
-        traced, self._pass = self._pass, None
-        if traced is not None:
-            traced.trace.stop()
-        return traced
+    @property
+    def is_tracing(self) -> bool:
+        return self._pass is not None
+
+    def abandon(self) -> None:
+        if self._pass is not None:
+            self._pass.trace.stop()
+            self._pass = None
 
     @guarded("flops")
     def finish(self) -> None:
-        traced = self.abandon()
-        if traced is None or sys.exc_info()[1] is not traced.earlier_error:
-            return  # The pass raised, so the next one is followed.
+        if (traced := self._pass) is None:
+            return
+        self.abandon()
         trace, model = traced.trace, traced.model
         why = trace.why_blind
-        if not why and not trace.saw_attention and any(map(has_attention, model.modules())):
+        if not why and not trace.saw_attention and any(map(has_attention, stored.modules(model))):
             why = "its attention runs in a kernel of its own"
         if why:
             self._learn_from_layers(model, traced.stream, traced.input_flows, why, is_called=True)

@@ -1,13 +1,13 @@
-// Prices each batch by the cost that is known for the model as it stands.
+// Estimates each batch's FLOPs by the cost that is known for the model as it stands.
 #pragma once
 
 #include "bindings/bindings.hpp"
 
 namespace stepscope::bindings {
 
-class BatchPricer {
+class FlopEstimator {
  public:
-  explicit BatchPricer(record::Recorder& recorder) : recorder_(recorder) {}
+  explicit FlopEstimator(record::Recorder& recorder) : recorder_(recorder) {}
 
   /// `owners` are weak references to the modules that have parameters. A weak reference to a
   /// parameter itself would make torch refuse to swap it.
@@ -16,10 +16,10 @@ class BatchPricer {
     weights_ = weights;
   }
 
-  /// False if the held batch's cost has to be worked out first.
-  bool price(nb::handle model) {
+  /// False if the pending batch's cost has to be worked out first.
+  bool estimate(nb::handle model) {
     if (!recorder_.is_active()) return true;
-    return flops().price(mix(trainable_set(), reinterpret_cast<std::uintptr_t>(model.ptr())));
+    return flops().estimate(mix(trainable_set(), reinterpret_cast<std::uintptr_t>(model.ptr())));
   }
 
  protected:

@@ -1,0 +1,90 @@
+// Turns the calls that the wrappers in _torch/hooks.py see into those of the core's StepHooks, and
+// that one's callbacks into Python's. The usual path runs no Python: it is cold by the time that a
+// hook runs, and then costs several times as much as this. The GIL protects all state.
+#pragma once
+
+#include <vector>
+
+#include "bindings/bindings.hpp"
+#include "bindings/flop_estimator.hpp"
+#include "bindings/tensor_reader.hpp"
+
+namespace stepscope::bindings {
+
+/// The methods of the same names of `Watcher`, in _torch/watcher.py.
+struct PythonCallbacks {
+  explicit PythonCallbacks(nb::handle from);
+
+  nb::object report, wraps_watched, is_symbolic_pass, saw_exception;
+  nb::object walk_models, before_step, after_step, mend;
+  nb::object count_batch, estimate_flops, after_forward, parameters, tag_gradients;
+  nb::object accepts_optimizer, is_nested_step;
+  nb::object scan_forward, scan_backward, scan_optimizer, pause_scan, finish_scan;
+};
+
+class TorchHooks : public record::HookCallbacks {
+ public:
+  /// `symbolic_signs` are C functions, one of which is true whenever a pass may be a tracer's.
+  TorchHooks(record::Recorder& recorder, nb::handle callbacks, TensorReader& reader,
+             FlopEstimator& estimator, nb::object is_grad_enabled, nb::tuple symbolic_signs);
+
+  /// `layer` is a weak reference.
+  void watch(nb::object layer, bool drops_first_label);
+
+  // A call is known by its dict of keywords, which is new for each call.
+  void begin_iter(const nb::tuple& args, const nb::dict& kwargs);
+  void begin_fetch(const nb::tuple& args, const nb::dict& kwargs);
+  void begin_forward(const nb::tuple& args, const nb::dict& kwargs);
+  void begin_backward(const nb::tuple& args, const nb::dict& kwargs);
+  void begin_scaled_step(const nb::tuple& args, const nb::dict& kwargs);
+  void begin_unseen(const nb::tuple& args, const nb::dict& kwargs);
+  void end(nb::handle kwargs, nb::handle error);
+  void begin_optimizer(nb::handle optimizer);
+  void end_optimizer(nb::handle optimizer);
+
+  bool counts_in_python = false;  ///< An adapter has a say in every batch.
+  nb::list optimizers;            ///< Weak references to all that train a watched model,
+  nb::list given_optimizers;      ///< and to those that came with one.
+
+ private:
+  struct Layer {
+    const void* address;
+    nb::object reference;
+    bool drops_first_label;
+  };
+
+  void walk_models() override { python_.walk_models(); }
+  void before_step() override { python_.before_step(); }
+  void after_step() override { python_.after_step(); }
+  bool count_batch(record::Call forward) override;
+  void after_forward(bool raised) override { python_.after_forward(raised); }
+  void tag_gradients() override;
+  bool is_ours(const void* optimizer) override;
+  bool is_nested_step() override;
+  bool scan_forward(record::Call forward) override;
+  void scan_backward(record::Call backward) override;
+  void scan_optimizer() override { python_.scan_optimizer(); }
+  void pause_scan() override { python_.pause_scan(); }
+  void finish_scan() override { python_.finish_scan(); }
+  void mend() override { python_.mend(); }
+
+  template <class Hook>
+  void guarded(const char* what, Hook hook);
+  template <class Begin>
+  void begin(const char* what, const nb::tuple& args, const nb::dict& kwargs, Begin in_core);
+  void end_lost_call();
+  [[nodiscard]] const Layer* find_layer(nb::handle module) const;
+  [[nodiscard]] bool is_symbolic_pass() const;
+
+  record::Recorder& recorder_;
+  record::StepHooks& core_;
+  PythonCallbacks python_;
+  TensorReader& reader_;
+  FlopEstimator& estimator_;
+  nb::object is_grad_enabled_;
+  nb::tuple symbolic_signs_;
+  std::vector<Layer> layers_;
+  nb::object open_call_;  ///< The keywords of the call that is under way.
+};
+
+}  // namespace stepscope::bindings

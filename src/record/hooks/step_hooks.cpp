@@ -1,0 +1,265 @@
+#include "record/hooks/step_hooks.hpp"
+
+#include <utility>
+
+#include "record/recorder.hpp"
+
+namespace stepscope::record {
+namespace {
+
+/// Walking the model catches what the ledger cannot infer, such as state loaded mid-run.
+constexpr std::int64_t kStepsBetweenWalks = 256;
+/// The ledger tells late that parameters were replaced, so a loop that does so keeps being walked.
+constexpr std::int64_t kWalksAfterReplacement = 64;
+
+}  // namespace
+
+StepClock* StepHooks::clock() const { return recorder_.is_active() ? &recorder_.steps() : nullptr; }
+
+template <class Result, class... Arguments>
+Result StepHooks::call_back(Result (HookCallbacks::*callback)(Arguments...),
+                            Arguments... arguments) {
+  const std::shared_ptr<HookCallbacks> callbacks = callbacks_;  // It may disconnect itself.
+  try {
+    return ((*callbacks).*callback)(arguments...);
+  } catch (...) {
+    needs_mending_ = true;
+    throw;
+  }
+}
+
+void StepHooks::mend() {
+  if (!std::exchange(needs_mending_, false)) return;
+  needs_walk_ = true;
+  is_scanning_ = owes_after_forward_ = gradients_are_tagged_ = false;
+  call_back(&HookCallbacks::mend);
+}
+
+void StepHooks::claim_thread() {
+  if (open_call_ == nullptr) thread_ = ::pthread_self();
+}
+
+/// Whether a call counts. On another thread it changes nothing, unless training has moved there.
+bool StepHooks::admits(Evidence evidence) {
+  if (clock() == nullptr) return false;
+  if (!is_training_thread() && !takes_over(evidence)) return false;
+  if (open_call_ != nullptr) return false;
+  mend();
+  return clock() != nullptr;
+}
+
+// Training may move between steps, as in a pool of threads. Once two threads have overlapped, a
+// pass is no longer enough: the thread that completes steps is the one that trains.
+bool StepHooks::takes_over(Evidence evidence) {
+  // On a device, autograd runs backward on a thread of its own, and checkpointing runs passes
+  // there.
+  if (evidence == Evidence::none || is_in_backward()) return false;
+  const bool overlaps = open_call_ != nullptr || recorder_.steps().is_in_step();
+  if (overlaps) {
+    has_rival_thread_ = true;
+    recorder_.journal().write_gap("steps.threads",
+                                  "several threads trained the watched model within one step; "
+                                  "time and tokens are of one thread at a time");
+  }
+  if (evidence == Evidence::step || !has_rival_thread_) claim_thread();
+  return is_training_thread();
+}
+
+void StepHooks::open(Call call, Kind kind) {
+  open_call_ = call.id;
+  open_kind_ = kind;
+}
+
+void StepHooks::begin_unseen(Call call) {
+  if (admits(Evidence::none)) open(call, Kind::unseen);
+}
+
+// A loader that another thread reads ahead from costs the training thread nothing.
+void StepHooks::begin_fetch(Call call, bool makes_iterator) {
+  if (!admits(Evidence::none)) return;
+  open(call, Kind::fetch);
+  recorder_.steps().fetch_begin(makes_iterator);
+  if (is_scanning_) call_back(&HookCallbacks::pause_scan);
+}
+
+void StepHooks::begin_forward(Call call, Pass pass) {
+  // Before any step, a model in eval mode may be the one that trains.
+  const bool may_train = pass.with_grad && (pass.train_mode || !saw_backward_);
+  if (!admits(may_train ? Evidence::training_pass : Evidence::none)) return;
+  open(call, Kind::forward);
+  saw_forward_ = true;
+  if (pass.with_grad) before_step();
+  StepClock* steps = clock();
+  if (steps == nullptr || !steps->forward_begin(pass.train_mode, pass.with_grad)) return;
+  owes_after_forward_ = call_back(&HookCallbacks::count_batch, call);
+  if (steps->is_scanned(steps->current_step())) {
+    is_scanning_ = call_back(&HookCallbacks::scan_forward, call);
+  }
+}
+
+void StepHooks::begin_backward(Call call) {
+  if (!admits(Evidence::none)) return;
+  open(call, Kind::backward);
+  saw_backward_ = true;
+  gradients_are_tagged_ = false;
+  if (needs_walk_) walk_models();
+  if (is_scanning_) call_back(&HookCallbacks::scan_backward, call);
+  if (StepClock* steps = clock()) steps->backward_begin();
+}
+
+void StepHooks::begin_scaled_step(Call call, const void* optimizer) {
+  if (!is_training_thread() && !call_back(&HookCallbacks::is_ours, optimizer)) return;
+  if (!admits(Evidence::step) || !call_back(&HookCallbacks::is_ours, optimizer)) return;
+  scaled_call_ = call.id;
+  if (StepClock* steps = clock()) steps->optimizer_begin();
+}
+
+void StepHooks::end(const void* id, Outcome outcome) {
+  if (clock() == nullptr) return;
+  if (id == open_call_) {
+    open_call_ = nullptr;
+    end_open_call(outcome);
+  } else if (id == scaled_call_) {
+    scaled_call_ = nullptr;
+    if (outcome == Outcome::returned) complete_update(/*skipped=*/true);
+  }
+  if (open_call_ == nullptr && is_training_thread()) mend();
+}
+
+void StepHooks::end_open_call(Outcome outcome) {
+  const bool raised = outcome == Outcome::raised;
+  if (raised) recorder_.mark_exception();
+  StepClock& steps = recorder_.steps();
+  // A device's clock may throw too, and what the callbacks would have taken off must not stay.
+  const bool was_broken = std::exchange(needs_mending_, true);
+  if (open_kind_ == Kind::fetch) steps.fetch_end(outcome == Outcome::exhausted);
+  if (open_kind_ == Kind::forward) steps.forward_end();
+  if (open_kind_ == Kind::backward) steps.backward_end();
+  needs_mending_ = was_broken;
+
+  if (open_kind_ == Kind::forward && (std::exchange(owes_after_forward_, false) || is_scanning_)) {
+    call_back(&HookCallbacks::after_forward, raised);
+  } else if (open_kind_ == Kind::backward) {
+    if (is_scanning_) call_back(&HookCallbacks::pause_scan);
+    // Later passes of a step mostly add to the same gradients, so they wait for the optimizer.
+    if (++backward_passes_ > 1) return;
+    call_back(&HookCallbacks::tag_gradients);
+    gradients_are_tagged_ = true;
+  }
+}
+
+void StepHooks::begin_optimizer(const void* optimizer) {
+  if (!is_training_thread() && !call_back(&HookCallbacks::is_ours, optimizer)) return;
+  if (!admits(Evidence::step)) return;
+  // An exception skips the closing hook, so a step that seems open is checked against the stack.
+  if (stepping_ != nullptr && call_back(&HookCallbacks::is_nested_step)) {
+    if (optimizer == stepping_) ++step_depth_;
+    return;
+  }
+  stepping_ = nullptr;
+  if (!call_back(&HookCallbacks::is_ours, optimizer)) return;
+  stepping_ = optimizer;
+  step_depth_ = 1;
+  if (StepClock* steps = clock()) steps->optimizer_begin();
+  if (!gradients_are_tagged_) call_back(&HookCallbacks::tag_gradients);
+  if (is_scanning_) call_back(&HookCallbacks::scan_optimizer);
+}
+
+void StepHooks::end_optimizer(const void* optimizer, bool skipped) {
+  if (optimizer != stepping_ || !admits(Evidence::none) || --step_depth_ > 0) return;
+  stepping_ = scaled_call_ = nullptr;
+  complete_update(skipped);
+}
+
+void StepHooks::complete_update(bool skipped) {
+  if (recorder_.steps().has_explicit_steps()) {
+    recorder_.steps().optimizer_end(skipped);
+  } else {
+    complete_step([skipped](StepClock& steps) { steps.optimizer_end(skipped); });
+  }
+}
+
+void StepHooks::begin_step() {
+  if (clock() == nullptr) return;
+  recorder_.steps().use_explicit_steps();
+  claim_thread();
+  if (!is_training_thread()) return;
+  mend();
+  before_step();
+  if (StepClock* steps = clock()) steps->begin_step();
+}
+
+void StepHooks::end_step(std::optional<std::int64_t> number) {
+  if (clock() == nullptr) return;
+  claim_thread();
+  if (is_training_thread()) complete_step([number](StepClock& steps) { steps.end_step(number); });
+}
+
+void StepHooks::abandon_step() {
+  if (clock() == nullptr || !is_training_thread()) return;
+  recorder_.mark_exception();
+  backward_passes_ = 0;
+  recorder_.steps().abandon_step();
+}
+
+void StepHooks::before_step() {
+  if (reports_every_step_) call_back(&HookCallbacks::before_step);
+  if (needs_walk_) walk_models();
+}
+
+void StepHooks::walk_models() {
+  needs_walk_ = false;
+  call_back(&HookCallbacks::walk_models);
+}
+
+bool StepHooks::is_walk_due(std::int64_t step) {
+  const Monitor& monitor = recorder_.monitor();
+  if (!walk_until_step_) walk_until_step_ = step;
+  if (const std::uint64_t freed = monitor.parameters_freed(); freed != parameters_freed_) {
+    parameters_freed_ = freed;
+    walk_until_step_ = step + kWalksAfterReplacement;
+  }
+  return needs_walk_ || step <= *walk_until_step_ || step % kStepsBetweenWalks == 0 ||
+         recorder_.steps().is_scanned(step) || monitor.needs_restart();
+}
+
+template <class Complete>
+void StepHooks::complete_step(Complete complete) {
+  const auto count_step = [&] {
+    backward_passes_ = 0;
+    gradients_are_tagged_ = false;
+    if (StepClock* steps = clock()) complete(*steps);
+  };
+  try {
+    if (is_walk_due(recorder_.steps().current_step())) walk_models();
+    if (std::exchange(is_scanning_, false)) call_back(&HookCallbacks::finish_scan);
+  } catch (...) {
+    count_step();  // The weights have been updated all the same.
+    throw;
+  }
+  count_step();
+  const StepClock* steps = clock();
+  if (steps != nullptr && (reports_every_step_ || steps->awaits_counts())) {
+    call_back(&HookCallbacks::after_step);
+  }
+}
+
+void StepHooks::explain_unseen_phases() {
+  if (clock() == nullptr || !recorder_.steps().has_step()) return;
+  const store::StepFigures& totals = recorder_.steps().totals();
+  const auto explain = [&](bool was_seen, Phase phase, const std::string& why) {
+    const store::PhaseId id = store::id_of(phase);
+    if (was_seen || totals.get(store::time_field(id))) return;  // The user may have marked it.
+    recorder_.journal().write_gap(
+        "time.phases_s." + std::string(store::kPhaseNames[id]),
+        why + "; its time is in another phase, unless run.phase marks it");
+  };
+  explain(saw_forward_, Phase::forward,
+          "no call of the watched model was seen, as when it runs inside a compiled function, "
+          "under torch.func or through .forward()");
+  explain(saw_backward_, Phase::backward,
+          "no backward pass was seen, as when gradients come from torch.autograd.grad or from "
+          "another thread");
+}
+
+}  // namespace stepscope::record
