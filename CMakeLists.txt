@@ -21,12 +21,13 @@ include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 include(cmake/sanitizers.cmake)
 include(cmake/unity.cmake)
+include(cmake/layers.cmake)
 
 # What the project's own sources are compiled with. None of it reaches users of the library.
-add_library(stepscope_private INTERFACE)
-target_include_directories(stepscope_private INTERFACE src)
-target_link_libraries(stepscope_private INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json)
-target_compile_options(stepscope_private INTERFACE
+add_library(stepscope_options INTERFACE)
+target_compile_features(stepscope_options INTERFACE cxx_std_20)
+target_link_libraries(stepscope_options INTERFACE fmt::fmt-header-only nlohmann_json::nlohmann_json)
+target_compile_options(stepscope_options INTERFACE
   -Wall -Wextra -Wconversion -Wshadow
   # GCC 12 reports these two inside the standard library's strings and optionals.
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>
@@ -34,27 +35,36 @@ target_compile_options(stepscope_private INTERFACE
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   # GCC clears a record with `rep stos`, which takes longer to start than the record to decode.
-  target_compile_options(stepscope_private INTERFACE -mstringop-strategy=libcall)
+  target_compile_options(stepscope_options INTERFACE -mstringop-strategy=libcall)
 endif()
 
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-  src/base/*.cpp src/system/*.cpp src/store/*.cpp src/record/*.cpp src/steps/*.cpp src/analyze/*.cpp
-  src/export/*.cpp)
-add_library(stepscope STATIC ${core_sources})
+add_library(stepscope STATIC)
 add_library(stepscope::stepscope ALIAS stepscope)
 target_compile_features(stepscope PUBLIC cxx_std_20)
-target_compile_definitions(stepscope PRIVATE STEPSCOPE_VERSION="${PROJECT_VERSION}")
 target_include_directories(stepscope PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_link_libraries(stepscope
-  PRIVATE $<BUILD_LOCAL_INTERFACE:stepscope_private> Threads::Threads ${CMAKE_DL_LIBS})
-stepscope_compile_by_folder(stepscope)
+target_link_libraries(stepscope PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+stepscope_library_layer(base)
+stepscope_library_layer(system SEES base)
+stepscope_library_layer(store SEES base system)
+stepscope_library_layer(record SEES base system store)
+stepscope_library_layer(steps SEES base system store)
+stepscope_library_layer(analyze SEES base system store record steps)
+stepscope_library_layer(present SEES base system steps analyze THROUGH store)
+set(stepscope_layers base system store record steps analyze present)
+target_compile_definitions(stepscope_record PRIVATE STEPSCOPE_VERSION="${PROJECT_VERSION}")
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(stepscope_cli ${cli_sources})
 set_target_properties(stepscope_cli PROPERTIES OUTPUT_NAME stepscope)
-target_link_libraries(stepscope_cli PRIVATE stepscope stepscope_private)
-stepscope_compile_by_folder(stepscope_cli)
+target_link_libraries(stepscope_cli PRIVATE stepscope)
+stepscope_layer(stepscope_cli cli SEES ${stepscope_layers})
+
+# Tests and benchmarks see every layer.
+add_library(stepscope_private INTERFACE)
+target_include_directories(stepscope_private INTERFACE src)
+target_link_libraries(stepscope_private INTERFACE stepscope_options)
 
 # The program carries the start-up hook of `stepscope run`, so it need not find the Python package.
 set(sitecustomize_path "${PROJECT_SOURCE_DIR}/python/stepscope/_auto/sitecustomize.py")
@@ -71,7 +81,6 @@ endif()
 if(STEPSCOPE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/cpp)
-  stepscope_compile_by_folder(stepscope_tests)
 endif()
 if(STEPSCOPE_BUILD_BENCHMARKS)
   add_subdirectory(benchmarks)

@@ -6,9 +6,9 @@
 #include <random>
 
 #include "store/blocks.hpp"
-#include "store/job_records.hpp"
 #include "store/layout.hpp"
 #include "store/notes.hpp"
+#include "store/records.hpp"
 
 namespace {
 

@@ -1,6 +1,7 @@
 #include "analyze/statistics.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -68,6 +69,34 @@ double quantile(std::vector<double> values, double share) {
   const auto below = static_cast<std::size_t>(position);
   return std::lerp(values[below], values[std::min(below + 1, values.size() - 1)],
                    position - static_cast<double>(below));
+}
+
+void Quantiles::add(double value) {
+  constexpr std::size_t kMostValues = 65'536;
+  largest_ = count_++ == 0 ? value : std::max(largest_, value);
+  values_.push_back(value);
+  if (bins_.empty() && values_.size() <= kMostValues) return;
+  // A bin holds the values that share an exponent and 9 bits, so its middle is within 1 in 1,024.
+  constexpr std::uint64_t kBin = std::uint64_t{1} << 43;
+  for (const double each : values_) {
+    const std::uint64_t middle = std::bit_cast<std::uint64_t>(each) / kBin * kBin + kBin / 2;
+    ++bins_[each == 0 ? 0 : std::bit_cast<double>(middle)];
+  }
+  values_.clear();
+}
+
+std::optional<double> Quantiles::at(double share) const {
+  if (count_ == 0) return std::nullopt;
+  if (share >= 1) return largest_;
+  if (bins_.empty()) return quantile(values_, share);
+  const auto value_at = [this](double position) {
+    auto bin = bins_.begin();
+    while ((position -= static_cast<double>(bin->second)) >= 0) ++bin;
+    return std::min(bin->first, largest_);
+  };
+  const double position = share * static_cast<double>(count_ - 1);
+  const double below = std::floor(position);
+  return std::lerp(value_at(below), value_at(below + 1), position - below);
 }
 
 std::optional<Contrast> contrast(std::span<const Observation> before,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -10,6 +11,24 @@ namespace stepscope::analyze {
 /// Interpolates between neighbours. `values` must not be empty.
 double quantile(std::vector<double> values, double share);
 inline double median(std::vector<double> values) { return quantile(std::move(values), 0.5); }
+
+/// Quantiles of a series of any length. They are exact up to 65,536 values. After that the values
+/// are counted in narrow bins, and a quantile is the middle of its bin.
+class Quantiles {
+ public:
+  void add(double value);
+
+  /// Nothing if there are no values. That at a share of 1 is the largest, and is always exact.
+  [[nodiscard]] std::optional<double> at(double share) const;
+  /// The most that a quantile can be off by, as a share of it.
+  [[nodiscard]] double error() const { return bins_.empty() ? 0 : 0.001; }
+
+ private:
+  std::vector<double> values_;
+  std::map<double, std::int64_t> bins_;  ///< By the middle of each.
+  std::int64_t count_ = 0;
+  double largest_ = 0;
+};
 
 struct Interval {
   double low = 0;

@@ -58,6 +58,12 @@ std::size_t columns_of(const Character& character) {
   return 1;
 }
 
+/// Unicode's controls of writing direction, and its separators of lines and paragraphs.
+bool changes_layout(char32_t code) {
+  return code == 0x061C || code == 0x200E || code == 0x200F || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
 }  // namespace
 
 std::string format_bytes(std::int64_t bytes) {
@@ -131,6 +137,8 @@ std::string printable(std::string_view text) {
     const auto [bytes, code] = take_character(text);
     if (!code || *code < 0x20 || (*code >= 0x7F && *code < 0xA0)) {
       out += fmt::format("\\x{:02x}", static_cast<unsigned char>(bytes.back()));
+    } else if (changes_layout(*code)) {
+      out += fmt::format("\\u{:04x}", static_cast<std::uint32_t>(*code));
     } else {
       out += bytes;
     }

@@ -1,12 +1,22 @@
 // Figures and untrusted text, as a person should see them. Nothing here depends on the locale.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 namespace stepscope {
+
+inline double to_seconds(double ns) { return ns / 1e9; }
+inline double to_seconds(std::int64_t ns) { return to_seconds(static_cast<double>(ns)); }
+
+/// Rounds, and stays in range whatever a damaged file made of the figure.
+inline std::int64_t whole_number(double value) {
+  return std::isnan(value) ? 0 : std::llround(std::clamp(value, -9e18, 9e18));
+}
 
 /// "512 B", "1.50 MiB", "80.0 GiB".
 std::string format_bytes(std::int64_t bytes);
@@ -30,8 +40,8 @@ std::string format_local_time(std::int64_t wall_ns);
 /// 0.05 for "5%" or "5 %". The sign is required, since a bare 0.05 could mean 5% or 0.05%.
 std::optional<double> parse_percentage(std::string_view text);
 
-/// Text from a run with its control characters and stray bytes made visible, so that it is UTF-8
-/// and cannot drive a terminal.
+/// Text from a run with its control characters, direction marks and stray bytes made visible, so
+/// that it is UTF-8 and can neither drive a terminal nor reorder what follows it.
 std::string printable(std::string_view text);
 /// UTF-8 text of at most `columns` columns, the last an ellipsis if any were left out.
 std::string shorten(std::string_view text, std::size_t columns);

@@ -36,5 +36,6 @@ void bind_views(nb::module_& module);
 void bind_artifacts(nb::module_& module);
 void bind_feed(nb::module_& module);
 void bind_reading(nb::module_& module);
+void bind_plan(nb::module_& module);
 
 }  // namespace stepscope::bindings

@@ -1,5 +1,3 @@
-#include "analyze/feed.hpp"
-
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,15 +5,15 @@
 
 #include "base/secrets.hpp"
 #include "bindings/bindings.hpp"
-#include "export/artifacts_view.hpp"
-#include "export/rows_text.hpp"
-#include "export/tensorboard.hpp"
+#include "present/formats/formats.hpp"
+#include "present/formats/tensorboard.hpp"
+#include "steps/live/feed.hpp"
 
 namespace stepscope::bindings {
 namespace {
 
-using analyze::Feed;
-using analyze::Row;
+using steps::Feed;
+using Row = steps::TrackerRow;
 using Rows = std::vector<Row>;
 
 nb::bytes to_bytes(const std::string& bytes) { return nb::bytes(bytes.data(), bytes.size()); }
@@ -34,7 +32,7 @@ std::string take_artifacts(Feed& feed) {
 }
 
 nb::tuple opening(const std::filesystem::path& run, int rank) {
-  const store::ProcessLog log = analyze::read_opening(analyze::logs_of(run, rank).back());
+  const steps::ProcessLog log = steps::read_opening(store::logs_of_rank(run, rank).back());
   const store::ProcessNote& process = log.process;
   return nb::make_tuple(process.attempt, process.world_size,
                         static_cast<double>(process.wall_ns) / 1e9, to_bytes(log.config_json));

@@ -9,7 +9,7 @@
 
 #include "bindings/batch_pricer.hpp"
 #include "bindings/bindings.hpp"
-#include "store/flops_records.hpp"
+#include "store/records.hpp"
 
 namespace stepscope::bindings {
 namespace {

@@ -1,5 +1,3 @@
-#include "bindings/plan.hpp"
-
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -7,18 +5,19 @@
 
 #include <algorithm>
 
-#include "export/plan_output.hpp"
-#include "export/table.hpp"
+#include "analyze/plan/forecast.hpp"
+#include "bindings/bindings.hpp"
+#include "present/formats/formats.hpp"
+#include "present/terminal/views.hpp"
 
 namespace stepscope::bindings {
 namespace {
 
-namespace nb = nanobind;
 using namespace nb::literals;
-using memory::Forecast;
-using memory::Rehearsal;
-using present::Plan;
-using Count = std::int64_t;
+using analyze::Forecast;
+using analyze::Plan;
+using analyze::Rehearsal;
+using Int = std::int64_t;
 
 void enter(Rehearsal& self, std::string_view phase) {
   const auto index = std::ranges::find(store::kPhaseNames, phase) - store::kPhaseNames.begin();
@@ -26,8 +25,8 @@ void enter(Rehearsal& self, std::string_view phase) {
   self.enter(static_cast<Phase>(index));
 }
 
-Forecast forecast(const Rehearsal& self, Count shards, Count layer_bytes, Count rest_bytes,
-                  Count trainable_layer_bytes, Count trainable_rest_bytes) {
+Forecast forecast(const Rehearsal& self, Int shards, Int layer_bytes, Int rest_bytes,
+                  Int trainable_layer_bytes, Int trainable_rest_bytes) {
   return self.forecast(
       {shards, layer_bytes, rest_bytes, trainable_layer_bytes, trainable_rest_bytes});
 }
@@ -47,15 +46,15 @@ void bind_plan(nb::module_& module) {
       .def("categorize", &Rehearsal::categorize)
       .def("forecast", forecast);
   nb::class_<Plan>(module, "Plan")
-      .def(nb::init<std::string, Count, Count, Count, Count, Count, Forecast, std::optional<Count>,
-                    std::optional<Count>>(),
+      .def(nb::init<std::string, Int, Int, Int, Int, Int, Forecast, std::optional<Int>,
+                    std::optional<Int>>(),
            "setup"_a, "parameters"_a, "trainable_parameters"_a, "batch_size"_a, "seq_len"_a,
            "shards"_a, "forecast"_a, "limit_bytes"_a.none(), "max_batch_size"_a.none())
       .def("json", present::plan_json)
       .def("text", [](const Plan& self, int fd) {
         return present::plan_text(self, present::wants_color(fd));
       });
-  module.def("largest_batch_size", memory::largest_batch_size);
+  module.def("largest_batch_size", analyze::largest_batch_size);
 }
 
 }  // namespace stepscope::bindings

@@ -3,14 +3,10 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "analyze/summary.hpp"
 #include "bindings/bindings.hpp"
-#include "bindings/plan.hpp"
-#include "export/report.hpp"
-#include "export/summary_text.hpp"
-#include "export/table.hpp"
+#include "present/html/report.hpp"
+#include "present/terminal/views.hpp"
 #include "stepscope/recorded_run.hpp"
-#include "store/layout.hpp"
 
 namespace stepscope::bindings {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "cli/terminal.hpp"
-#include "export/table.hpp"
+#include "present/terminal/table.hpp"
 #include "stepscope/types.hpp"
 
 namespace stepscope::cli {

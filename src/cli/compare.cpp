@@ -1,12 +1,9 @@
 #include <unistd.h>
 
-#include "analyze/comparison.hpp"
-#include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
-#include "export/comparison_output.hpp"
-#include "export/table.hpp"
-#include "store/layout.hpp"
+#include "present/formats/formats.hpp"
+#include "present/terminal/views.hpp"
 
 namespace stepscope::cli {
 namespace {

@@ -4,15 +4,10 @@
 
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
-#include "export/estimator.hpp"
-#include "export/perfetto.hpp"
-#include "export/prometheus.hpp"
-#include "export/scanner.hpp"
-#include "export/step_rows.hpp"
-#include "export/tensorboard.hpp"
-#include "export/timing.hpp"
-#include "stepscope/types.hpp"
-#include "store/layout.hpp"
+#include "present/formats/formats.hpp"
+#include "present/formats/prometheus.hpp"
+#include "present/formats/tensorboard.hpp"
+#include "present/formats/timing.hpp"
 
 namespace stepscope::cli {
 namespace {
@@ -31,16 +26,13 @@ struct Format {
   std::string_view own_option{};  ///< An option that goes with this format alone.
 };
 
-template <void (*kWriteRows)(const store::RunFiles&, const present::TextSink&)>
+template <void (*kWriteRows)(const store::RunFiles&, present::TextSink&)>
 void write_rows(const Request& request) {
   const store::RunFiles run = request.run();
   const Output output = request.output();
-  kWriteRows(run, [&output](std::string_view text) { output.write(text); });
-}
-
-void write_timing(const Request& request) {
-  const std::string lines = present::timing_lines(request.run());
-  request.output().write(lines);
+  present::TextSink sink([&output](std::string_view text) { output.write(text); });
+  kWriteRows(run, sink);
+  sink.flush();
 }
 
 void write_scanner(const Request& request) {
@@ -74,13 +66,18 @@ void write_estimator(const Request& request) {
 void write_tensorboard(const Request& request) {
   const std::string directory = request.arguments.value("--output").value_or("-");
   if (directory == "-") throw Error("--to tensorboard writes a directory; name one with -o");
-  present::export_tensorboard(request.run(), directory);
+  const store::RunFiles run = request.run();
+  for (const store::LogFile& log : store::list_logs(run)) {
+    refuse_run_file(directory / present::tensorboard_file(run.directory(), log.rank));
+  }
+  present::export_tensorboard(run, directory);
 }
 
 void write_prometheus(const Request& request) {
   const std::string path = request.arguments.value("--output").value_or("-");
   const bool follow = request.arguments.has("--follow");
   if (path != "-") {
+    refuse_run_file(path);
     present::export_prometheus(request.run(), path, follow);
   } else if (follow) {
     throw Error("--follow keeps replacing a file; name one with -o");
@@ -92,7 +89,7 @@ void write_prometheus(const Request& request) {
 constexpr std::array kFormats = {
     Format{"csv", write_rows<present::write_steps_csv>},
     Format{"jsonl", write_rows<present::write_steps_jsonl>},
-    Format{"timing", write_timing},
+    Format{"timing", write_rows<present::write_timing>},
     Format{"scanner", write_scanner, "--step"},
     Format{"estimator", write_estimator},
     Format{"tensorboard", write_tensorboard},

@@ -7,12 +7,12 @@
 
 #include "base/secrets.hpp"
 #include "cli/terminal.hpp"
-#include "export/timing.hpp"
+#include "present/formats/timing.hpp"
 #include "record/recorder.hpp"
 #include "sitecustomize.hpp"
+#include "steps/assembler.hpp"
 #include "store/launch_log.hpp"
 #include "store/layout.hpp"
-#include "store/process_log.hpp"
 
 namespace stepscope::cli {
 namespace {
@@ -32,7 +32,7 @@ std::vector<std::string> values_of(const std::vector<system::Announcement>& all,
 bool has_silent_death(const fs::path& run) {
   const std::vector<store::LogFile> logs = store::list_logs(run);
   return std::ranges::any_of(logs, [&logs](const store::LogFile& log) {
-    return log.attempt == logs.back().attempt && !store::read_process_log(log).end;
+    return log.attempt == logs.back().attempt && !steps::read_process_log(log).end;
   });
 }
 

@@ -3,7 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
-#include "export/table.hpp"
+#include "present/terminal/table.hpp"
 #include "stepscope/types.hpp"
 
 namespace stepscope::cli {
@@ -27,7 +27,7 @@ constexpr std::array kCommands = {
     Command{"demo", "fine-tune a small model and show the result", nullptr},
 };
 
-void print_help() {
+void print_commands() {
   present::Table commands("ll");
   for (const Command& command : kCommands) {
     commands.add({{"  " + std::string(command.name)}, {std::string(command.help)}});
@@ -44,7 +44,7 @@ int dispatch(Words words) {
   if (words.empty()) throw Error("no command was given; see 'stepscope --help'");
   const std::string& first = words.front();
   if (first == "--help" || first == "-h" || first == "help") {
-    print_help();
+    print_commands();
     return 0;
   }
   if (first == "--version") {

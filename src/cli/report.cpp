@@ -1,15 +1,11 @@
-#include "export/report.hpp"
-
 #include <fcntl.h>
 
 #include <cerrno>
 
-#include "base/file.hpp"
 #include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
-#include "stepscope/types.hpp"
-#include "store/layout.hpp"
+#include "present/html/report.hpp"
 
 namespace stepscope::cli {
 
@@ -26,6 +22,7 @@ int report(Words words) {
   const store::RunFiles run = arguments->run();
   const std::string path = arguments->has("--output") ? arguments->options.at("--output")
                                                       : (run.directory() / "report.html").string();
+  refuse_run_file(path);
   const std::string page = present::report_html(run);
   std::error_code ignored;  // Opening the file gives the better reason.
   std::filesystem::create_directories(std::filesystem::path(path).parent_path(), ignored);

@@ -6,11 +6,11 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "analyze/summary.hpp"
+#include "analyze/summary/summary.hpp"
 #include "cli/commands.hpp"
 #include "cli/launch.hpp"
 #include "cli/terminal.hpp"
-#include "export/summary_text.hpp"
+#include "present/terminal/views.hpp"
 #include "store/layout.hpp"
 #include "system/child.hpp"
 

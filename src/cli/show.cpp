@@ -1,12 +1,9 @@
 #include <unistd.h>
 
-#include "analyze/summary.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
-#include "export/summary_json.hpp"
-#include "export/summary_text.hpp"
-#include "export/table.hpp"
-#include "store/layout.hpp"
+#include "present/formats/formats.hpp"
+#include "present/terminal/views.hpp"
 
 namespace stepscope::cli {
 

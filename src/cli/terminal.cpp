@@ -8,13 +8,29 @@
 
 #include "base/units.hpp"
 #include "stepscope/types.hpp"
+#include "store/blocks.hpp"
 
 namespace stepscope::cli {
 
+void refuse_run_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path target = std::filesystem::weakly_canonical(path, error);
+  const bool is_named_so =
+      target.extension() == ".steplog" ||
+      (target.extension() == ".ring" && target.filename().string().starts_with("attempt"));
+  std::string start;  // A hard link has a name of its own, and is known by its first bytes.
+  if (std::filesystem::is_regular_file(path, error)) File::open_to_read(path).read(0, 16, start);
+  if (is_named_so || start.starts_with(store::preamble()) || start.starts_with("ssring\n")) {
+    throw Error("'" + path.string() +
+                "' is a run's own record, which this would destroy; name another file with -o");
+  }
+}
+
 Output::Output(const std::optional<std::string>& path)
-    : name_(path.value_or("-") == "-" ? "the output" : "'" + path.value_or("") + "'"),
-      file_(path && path != "-" ? ::open(path->c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666)
-                                : ::dup(STDOUT_FILENO)) {
+    : name_(path.value_or("-") == "-" ? "the output" : "'" + path.value_or("") + "'") {
+  if (path && path != "-") refuse_run_file(*path);
+  file_ = File(path && path != "-" ? ::open(path->c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0666)
+                                   : ::dup(STDOUT_FILENO));
   if (!file_) {
     const std::string cause = describe_errno(errno);
     throw Error("cannot write " + name_ + ": " + cause +

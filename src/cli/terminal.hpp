@@ -8,6 +8,9 @@
 
 namespace stepscope::cli {
 
+/// Throws Error if `path` is, or links to, a log or a ring of any run.
+void refuse_run_file(const std::filesystem::path& path);
+
 /// Where a command's result goes. Throws Error if it cannot, so a full disk is not taken for
 /// success.
 class Output {

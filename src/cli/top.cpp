@@ -9,12 +9,9 @@
 #include <csignal>
 #include <cstdio>
 
-#include "analyze/summary.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
-#include "export/table.hpp"
-#include "export/top_text.hpp"
-#include "store/layout.hpp"
+#include "present/terminal/views.hpp"
 
 namespace stepscope::cli {
 namespace {

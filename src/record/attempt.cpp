@@ -8,7 +8,7 @@
 #include "base/secrets.hpp"
 #include "record/journal.hpp"
 #include "store/layout.hpp"
-#include "store/process_log.hpp"
+#include "store/record_reader.hpp"
 #include "system/filesystem.hpp"
 #include "system/launch_channel.hpp"
 #include "system/launcher.hpp"
@@ -43,13 +43,19 @@ void check(const fs::path& directory, const RunOptions& options) {
 }
 
 bool saved_checkpoint(const fs::path& run, std::int64_t step) {
-  const auto matches = [step](const store::CheckpointNote& saved) { return saved.step == step; };
+  const auto has_note = [step](store::RecordReader reader) {
+    while (const std::optional<store::RawRecord> raw = reader.next()) {
+      const auto note = raw->is<store::Note>() ? raw->as<store::Note>() : std::nullopt;
+      const auto saved = note ? store::from_note<store::CheckpointNote>(*note) : std::nullopt;
+      if (saved && saved->step == step) return true;
+    }
+    return false;
+  };
   const std::vector<store::LogFile> logs = store::list_logs(run);
   const int lowest = logs.empty() ? 0 : std::ranges::min(logs, {}, &store::LogFile::rank).rank;
   return std::ranges::any_of(logs, [&](const store::LogFile& file) {
     try {
-      return file.rank == lowest &&
-             std::ranges::any_of(store::read_process_log(file).checkpoints, matches);
+      return file.rank == lowest && has_note(store::RecordReader(file.path));
     } catch (const Error&) {
       return false;
     }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "store/records.hpp"
+#include "store/notes.hpp"
 
 namespace stepscope::store {
 
@@ -38,9 +38,6 @@ struct ArtifactNote {
   bool awaits_digests = false;
 };
 
-Note artifact_to_note(const ArtifactNote& artifact);
-
-/// Nothing if the note is of another kind or is malformed.
-std::optional<ArtifactNote> artifact_from_note(const Note& note);
+inline Note artifact_to_note(const ArtifactNote& artifact) { return to_note(artifact); }
 
 }  // namespace stepscope::store

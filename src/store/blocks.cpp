@@ -68,6 +68,14 @@ void append_block(std::string& out, std::uint64_t stream_offset, std::string_vie
 
 BlockReader::BlockReader(const std::filesystem::path& path) : path_(path) { check_preamble(); }
 
+void BlockReader::rest() {
+  file_ = {};
+  memory_.reset();
+  capacity_ = 0;
+  buffer_ = {};
+  buffer_offset_ = offset_;
+}
+
 const File& BlockReader::file() {
   if (!file_) file_ = File::open_to_read(path_);
   if (!file_) refuse_unreadable(path_);

@@ -58,9 +58,9 @@ class BlockReader {
   std::optional<Block> next();
   /// The next whole block of a file that is still growing. After nothing, it may be called again.
   std::optional<Block> next_whole();
-  /// Closes the file until more of it is needed. On NFS, only a new opening is sure to see what
-  /// another host has added.
-  void rest() { file_ = {}; }
+  /// Closes the file and frees the last block, until more is needed. On NFS, only a new opening is
+  /// sure to see what another host has added.
+  void rest();
 
   [[nodiscard]] const Damage& damage() const { return damage_; }
   /// How far into the stream the blocks so far reach, damaged ones included and a torn one not.

@@ -18,6 +18,23 @@ void RecordReader::stop_following() {
   followed_log_.reset();
 }
 
+void RecordReader::rest() {
+  if (!reads_own_records_) keep({records_.begin(), records_.end()});
+  blocks_.rest();
+}
+
+void RecordReader::close() {
+  ring_.reset();
+  keep({});
+  blocks_.rest();
+}
+
+void RecordReader::keep(std::vector<char> records) {
+  own_records_ = std::move(records);
+  records_ = {own_records_.begin(), own_records_.end()};
+  reads_own_records_ = true;
+}
+
 std::optional<RawRecord> RecordReader::next_of_any_size() {
   do {
     if (auto record = take_record(records_)) return record;
@@ -33,6 +50,7 @@ bool RecordReader::refill() {
 
   if (const std::optional<Block> block = followed_log_ ? blocks_.next_whole() : blocks_.next()) {
     records_ = block->payload;
+    reads_own_records_ = false;
     if (blocks_.damage().torn_tail && block->stream_offset != kOutsideStream) {
       torn_block_end_ = block->stream_offset + block->payload.size();
     }
@@ -46,8 +64,7 @@ bool RecordReader::refill() {
       ring_->stream_from(torn_block_end_ ? *torn_block_end_ - unread : blocks_.stream_end());
   if (!rest) return false;
   ring_mends_tail_ = true;
-  ring_records_ = std::move(*rest);
-  records_ = {ring_records_.begin(), ring_records_.end()};
+  keep(std::move(*rest));
   return true;
 }
 

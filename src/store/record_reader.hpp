@@ -22,8 +22,10 @@ class RecordReader {
   static RecordReader following(const std::filesystem::path& log_path);
   /// The process is gone. `next` goes on through a torn block and the ring, to the end.
   void stop_following();
-  /// Holds no file open until `next` needs it.
-  void rest() { blocks_.rest(); }
+  /// Holds no open file, and only what is unread of its block, until `next` needs more.
+  void rest();
+  /// Frees the copy of the ring too. `damage` is not to be asked for after this.
+  void close();
 
   /// The next record, valid until the one after it.
   std::optional<RawRecord> next() {
@@ -50,11 +52,13 @@ class RecordReader {
 
   std::optional<RawRecord> next_of_any_size();
   bool refill();
+  void keep(std::vector<char> records);
 
   std::optional<RingSnapshot> ring_;  // Declared first: it must be read before the log.
   BlockReader blocks_;
   std::string_view records_;
-  std::vector<char> ring_records_;  // A short string would move, and leave `records_` behind.
+  std::vector<char> own_records_;  // A short string would move, and leave `records_` behind.
+  bool reads_own_records_ = false;
   std::optional<std::uint64_t> torn_block_end_;  ///< Its stream offset where the file ends.
   std::optional<std::filesystem::path> followed_log_;
   std::uint64_t malformed_records_ = 0;

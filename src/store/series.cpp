@@ -10,34 +10,6 @@
 namespace stepscope::store {
 namespace {
 
-std::vector<LogFile> logs_of_rank(const RunFiles& run, int rank) {
-  std::vector<LogFile> logs = list_logs(run);
-  std::erase_if(logs, [rank](const LogFile& log) { return log.rank != rank; });
-  if (logs.empty()) {
-    throw Error("rank " + std::to_string(rank) + " recorded nothing in '" +
-                run.directory().string() + "'; the summary's `ranks` lists those that did");
-  }
-  return logs;
-}
-
-/// What a reader keeps of each series group. Writers number groups from zero, so this is an array.
-template <class Entry>
-class ByGroup {
- public:
-  void set(std::uint32_t id, Entry entry) {
-    if (id >= kMaxSeriesGroups || (id >= entries_.size() && entry.empty())) return;
-    if (id >= entries_.size()) entries_.resize(id + 1);
-    entries_[id] = std::move(entry);
-  }
-  [[nodiscard]] const Entry& of(std::uint64_t id) const {
-    return id < entries_.size() ? entries_[id] : none_;
-  }
-
- private:
-  std::vector<Entry> entries_;
-  Entry none_;
-};
-
 std::optional<SeriesGroup> group_in(const RawRecord& raw) {
   return raw.is<SeriesGroup>() ? raw.as<SeriesGroup>() : std::nullopt;
 }
@@ -54,17 +26,17 @@ void reserve_for_the_rest(Series& series, const LogFile& file, std::uint64_t byt
 
 /// False if the file has no such name.
 bool append_points(const LogFile& file, std::string_view name, Series& series) {
-  ByGroup<std::vector<std::size_t>> columns_by_group;
+  std::vector<std::vector<std::size_t>> columns_by_group;  // Writers number groups from zero.
   bool found = false;
   RecordReader reader(file.path);
   while (const std::optional<RawRecord> raw = reader.next()) {
     if (raw->is<Values>()) {
       // Decoded here, so that only the first field of another group's record is read.
       Cursor body(raw->body);
-      const std::vector<std::size_t>& columns = columns_by_group.of(body.varint());
-      if (columns.empty()) continue;
+      const std::uint64_t id = body.varint();
+      if (id >= columns_by_group.size() || columns_by_group[id].empty()) continue;
       const Values values{0, body.integer(), body.integer(), body.rest()};
-      for (const std::size_t column : columns) {
+      for (const std::size_t column : columns_by_group[id]) {
         if (column >= values.size()) break;
         if (series.steps.size() == series.steps.capacity()) {
           reserve_for_the_rest(series, file, reader.bytes_read());
@@ -78,7 +50,10 @@ bool append_points(const LogFile& file, std::string_view name, Series& series) {
         if (group->names[column] == name) columns.push_back(column);
       }
       found |= !columns.empty();
-      columns_by_group.set(group->id, std::move(columns));
+      if (!columns.empty() && group->id >= columns_by_group.size()) {
+        columns_by_group.resize(group->id + 1);
+      }
+      if (group->id < columns_by_group.size()) columns_by_group[group->id] = std::move(columns);
     }
   }
   return found;
@@ -86,36 +61,57 @@ bool append_points(const LogFile& file, std::string_view name, Series& series) {
 
 }  // namespace
 
-void for_each_point(const LogFile& file,
-                    const std::function<void(const std::string& name, const Point&)>& visit) {
-  ByGroup<std::vector<std::string>> names_by_group;
-  RecordReader reader(file.path);
-  while (const std::optional<RawRecord> raw = reader.next()) {
-    if (const auto values = raw->is<Values>() ? raw->as<Values>() : std::nullopt) {
-      const std::vector<std::string>& names = names_by_group.of(values->group);
-      for (std::size_t column = 0; column < std::min(names.size(), values->size()); ++column) {
-        visit(names[column], {values->step, values->time_ns(), values->at(column)});
-      }
+std::vector<LogFile> logs_of_rank(const RunFiles& run, int rank) {
+  std::vector<LogFile> logs = list_logs(run);
+  std::erase_if(logs, [rank](const LogFile& log) { return log.rank != rank; });
+  if (logs.empty()) {
+    throw Error("rank " + std::to_string(rank) + " recorded nothing in '" +
+                run.directory().string() + "'; the summary's `ranks` lists those that did");
+  }
+  return logs;
+}
+
+std::uint64_t size_of(const std::vector<LogFile>& logs) {
+  std::uint64_t bytes = 0;
+  for (const LogFile& log : logs) {
+    std::error_code error;
+    const std::uintmax_t size = std::filesystem::file_size(log.path, error);
+    if (!error) bytes += size;
+  }
+  return bytes;
+}
+
+std::optional<Point> PointReader::next() {
+  while (column_ >= std::min(names_.size(), values_.size())) {
+    const std::optional<RawRecord> raw = reader_.next();
+    if (!raw) return std::nullopt;
+    names_ = {};
+    column_ = 0;
+    if (raw->is<Values>() && raw->into(values_)) {
+      if (const auto found = groups_.find(values_.group); found != groups_.end())
+        names_ = found->second;
     } else if (std::optional<SeriesGroup> group = group_in(*raw)) {
-      names_by_group.set(group->id, std::move(group->names));
+      groups_[group->id] = std::move(group->names);
     }
   }
+  const std::size_t column = column_++;
+  return Point{names_[column], values_.step, values_.time_ns(), values_.at(column)};
 }
 
-std::vector<std::string> read_series_names(const RunFiles& run, int rank) {
-  return read_series_names(logs_of_rank(run, rank));
-}
-
-std::vector<std::string> read_series_names(const std::vector<LogFile>& files) {
-  std::vector<std::string> names;
-  std::unordered_set<std::string> seen;
+LoggedNames read_names(const std::vector<LogFile>& files) {
+  LoggedNames names;
+  std::unordered_set<std::string> series;
+  std::unordered_set<std::string> phases;
   for (const LogFile& file : files) {
     RecordReader reader(file.path);
     while (const std::optional<RawRecord> raw = reader.next()) {
-      const std::optional<SeriesGroup> group = group_in(*raw);
-      if (!group) continue;
-      for (const std::string& name : group->names) {
-        if (seen.insert(name).second) names.push_back(name);
+      if (const std::optional<SeriesGroup> group = group_in(*raw)) {
+        for (const std::string& name : group->names) {
+          if (series.insert(name).second) names.series.push_back(name);
+        }
+      } else if (const auto phase = raw->is<PhaseName>() ? raw->as<PhaseName>() : std::nullopt) {
+        if (phase->in_step && phases.insert(phase->name).second)
+          names.phases_in_steps.push_back(phase->name);
       }
     }
   }

@@ -2,31 +2,52 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
+
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "stepscope/recorded_run.hpp"
 #include "store/layout.hpp"
+#include "store/record_reader.hpp"
 
 namespace stepscope::store {
 
+/// One rank's logs, by attempt. Throws Error if it has none.
+std::vector<LogFile> logs_of_rank(const RunFiles& run, int rank);
+/// The bytes that they hold now.
+std::uint64_t size_of(const std::vector<LogFile>& logs);
+
 struct Point {
+  std::string_view name;  ///< Valid until the next point is read.
   std::int64_t step = 0;
   std::int64_t time_ns = 0;
   double value = 0;
 };
 
-/// Visits every point of one log, in recorded order.
-void for_each_point(const LogFile& file,
-                    const std::function<void(const std::string& name, const Point&)>& visit);
+/// Gives every logged value of one log, in recorded order.
+class PointReader {
+ public:
+  explicit PointReader(const LogFile& file) : reader_(file.path) {}
+  std::optional<Point> next();
+
+ private:
+  RecordReader reader_;
+  std::unordered_map<std::uint32_t, std::vector<std::string>> groups_;
+  Values values_;
+  std::span<const std::string> names_;  ///< Of `values_`.
+  std::size_t column_ = 0;
+};
+
+struct LoggedNames {
+  std::vector<std::string> series;
+  std::vector<std::string> phases_in_steps;
+};
 
 /// The names in these logs, in order of first use.
-std::vector<std::string> read_series_names(const std::vector<LogFile>& files);
-/// The names that `rank` logged in any attempt of the run, in order of first use.
-std::vector<std::string> read_series_names(const RunFiles& run, int rank);
+LoggedNames read_names(const std::vector<LogFile>& files);
 
 /// Nothing if `rank` never logged this name.
 std::optional<Series> read_series(const RunFiles& run, std::string_view name, int rank);

@@ -22,9 +22,10 @@ endforeach()
 # once for each file would cost more than running them all.
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(stepscope_tests ${test_sources})
-set_target_properties(stepscope_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
+set_target_properties(stepscope_tests PROPERTIES UNITY_BUILD ${STEPSCOPE_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 8)
 target_compile_options(stepscope_tests PRIVATE -O0)
-target_compile_definitions(stepscope_tests PRIVATE FAKES_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
+target_compile_definitions(stepscope_tests PRIVATE FAKES_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}"
+  DOCS_DIRECTORY="${PROJECT_SOURCE_DIR}/docs")
 target_link_libraries(stepscope_tests
   PRIVATE stepscope stepscope_private GTest::gtest_main ${CMAKE_DL_LIBS})
 add_dependencies(stepscope_tests fake_c10_lazy fake_c10_now fake_c10_cuda fake_nvml)

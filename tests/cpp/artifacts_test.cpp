@@ -1,6 +1,6 @@
-#include "analyze/artifacts.hpp"
 
-#include "export/artifacts_view.hpp"
+#include "present/formats/formats.hpp"
+#include "present/terminal/sections.hpp"
 #include "record/recorder.hpp"
 #include "record/sources/artifacts/artifact_writer.hpp"
 #include "support.hpp"
@@ -19,11 +19,12 @@ TEST_F(Artifacts, WhatEveryAttemptUsedIsListedOnceAndALongListIsCut) {
     for (int step = 1; step <= 7; ++step) writer.add(/*made=*/true, "model", "s3://b/\x1b", step);
     writer.finish(std::chrono::hours(1));
   }
-  const auto artifacts = analyze::summarize(store::find_run(directory / "runs")).artifacts;
+  const analyze::Summary run = analyze::summarize(store::find_run(directory / "runs"));
+  const auto& artifacts = run.artifacts;
   ASSERT_EQ(artifacts.size(), 15U);
   EXPECT_EQ(present::artifacts_json(artifacts)[0]["files"][0]["sha256"],
             "5994471abb01112afcc18159f6cc74b4f511b99806da59b3caf5a9c173cacfc5");
-  const std::string text = present::artifacts_section(artifacts, /*color=*/false);
+  const std::string text = present::artifacts_section(run, /*color=*/false);
   EXPECT_NE(text.find("5 B  " + (directory / "data").string()), std::string::npos) << text;
   EXPECT_NE(text.find("3 more in --json"), std::string::npos) << text;
   EXPECT_EQ(text.find('\x1b'), std::string::npos);

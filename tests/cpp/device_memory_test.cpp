@@ -1,4 +1,4 @@
-#include "analyze/findings.hpp"
+#include "analyze/findings/findings.hpp"
 #include "on_device.hpp"
 
 namespace stepscope::test {
@@ -36,7 +36,7 @@ class DeviceMemory : public OnDevice {
   }
 
   static store::BytesByCategory at_peak(const analyze::Summary& run) {
-    return run.memory.peak.value_or(analyze::Peak{}).by_category;
+    return run.memory.peak.value_or(analyze::Peak{}).by_category.value_or(store::BytesByCategory{});
   }
 
   using Usage = void(std::uintptr_t, std::int64_t, std::int64_t, std::int64_t, std::int8_t);
@@ -65,7 +65,7 @@ TEST_F(DeviceMemory, TheTotalIsTheAllocatorsWithOlderBlocksAndRoundingAsOther) {
   });
   const analyze::Summary run = close();
   EXPECT_EQ(at_peak(run), (store::BytesByCategory{1000, 0, 2000, 8192, 0, 24 + 512 + 48}));
-  EXPECT_EQ(store::total(run.ranks[0].state.at.memory.value_or(store::BytesByCategory{})), 2560);
+  EXPECT_EQ(run.ranks[0].state.at.memory.value_or(steps::TensorBytes{}).total, 2560);
   EXPECT_EQ(run.memory.max[store::index_of(Category::other)], 24 + 4096 + 512);
   EXPECT_EQ(run.devices.reserved_bytes, reserved);
   EXPECT_EQ(run.memory.limit_bytes, 80 * kGiB);

@@ -1,6 +1,5 @@
-#include "analyze/findings.hpp"
+#include "analyze/findings/findings.hpp"
 #include "on_device.hpp"
-#include "store/process_log.hpp"
 
 namespace stepscope::test {
 namespace {
@@ -12,13 +11,11 @@ class DeviceSamples : public OnDevice {
   analyze::DeviceUse sample(const std::string& uuid) {
     recorder.memory_events().device_levels().set(10 * kGiB, 14 * kGiB);
     recorder.sample_device(uuid, fs::path(FAKES_DIRECTORY) / "libfake_nvml.so");
-    await([this] { return !log().device.samples.empty() || !log().gaps.empty(); });
+    await([this] { return !log().device_samples.empty() || !log().gaps.empty(); });
     return close().devices.ranks.at(0);
   }
 
-  [[nodiscard]] store::ProcessLog log() const {
-    return store::read_process_log(recorder.log_file());
-  }
+  [[nodiscard]] WholeLog log() const { return read_whole(recorder.log_file()); }
 
   template <class Condition>
   static void await(Condition is_met) {
@@ -57,7 +54,7 @@ TEST_F(DeviceSamples, ReconcileMemoryForTheDeviceWithThatUuid) {
   EXPECT_EQ(use.power_w.value(), 300);
   EXPECT_EQ(use.utilization.value(), 0.9);
   EXPECT_EQ(use.temperature_c, 62);
-  EXPECT_EQ(use.energy_j, 5 * (std::ssize(log().device.samples) - 1));
+  EXPECT_EQ(use.energy_j, 5 * (std::ssize(log().device_samples) - 1));
   const analyze::MemoryHolders held = use.holders.value_or(analyze::MemoryHolders{});
   EXPECT_EQ(held.allocated, 10 * kGiB);
   EXPECT_EQ(held.cached, 4 * kGiB);
@@ -120,14 +117,15 @@ TEST(DeviceRecords, ComeBackWholeOrNotAtAll) {
   sample.figures.add(DeviceField::power_mw, 300'000);
   std::string body;
   encode(body, sample);
-  store::DeviceLog log;
+  store::DeviceSample decoded;
   constexpr auto kType = static_cast<std::uint64_t>(store::DeviceSample::kType);
   for (std::size_t size = 0; size < body.size(); ++size) {
-    EXPECT_FALSE(log.add({kType, std::string_view(body).substr(0, size)})) << size;
+    EXPECT_FALSE(store::RawRecord({kType, std::string_view(body).substr(0, size)}).into(decoded))
+        << size;
   }
-  EXPECT_TRUE(log.add({kType, body + "a later field"}));
-  ASSERT_EQ(log.samples.size(), 1);
-  EXPECT_EQ(log.samples[0].figures, sample.figures);
+  EXPECT_TRUE(store::RawRecord({kType, body + "a later field"}).into(decoded));
+
+  EXPECT_EQ(decoded.figures, sample.figures);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "analyze/findings.hpp"
+#include "analyze/findings/findings.hpp"
 #include "on_device.hpp"
 
 namespace stepscope::test {

@@ -1,4 +1,4 @@
-#include "analyze/feed.hpp"
+#include "steps/live/feed.hpp"
 
 #include "base/sha256.hpp"
 #include "stepscope/run.hpp"
@@ -19,11 +19,11 @@ class Following : public InDirectory {
   }
 
   /// Each row as its step and the name of its first point.
-  static std::vector<std::string> read_all(analyze::Feed& feed, std::size_t max_points) {
+  static std::vector<std::string> read_all(steps::Feed& feed, std::size_t max_points) {
     std::vector<std::string> seen;
     for (auto rows = feed.read(max_points); !rows.empty(); rows = feed.read(max_points)) {
-      for (const analyze::Row& row : rows) {
-        seen.push_back(std::to_string(row.step) + " " + row.points.at(0).name);
+      for (const steps::TrackerRow& row : rows) {
+        seen.push_back(std::to_string(row.step) + " " + row.points.at(0).first);
       }
     }
     return seen;
@@ -56,7 +56,7 @@ TEST_F(Following, AnyCountOfRowsIsACursor) {
     }
   }
   const fs::path run = store::find_run(directory);
-  analyze::Feed whole(run, 0);
+  steps::Feed whole(run, 0);
   EXPECT_EQ(whole.status(), Status::running);
   const std::vector<std::string> all = read_all(whole, 1000);
   EXPECT_EQ(whole.status(), Status::finished);
@@ -64,7 +64,7 @@ TEST_F(Following, AnyCountOfRowsIsACursor) {
   EXPECT_EQ(std::ranges::count(all, "4 loss"), 2);
   EXPECT_EQ(std::ranges::count(all, "4 stepscope/step_s"), 2);
   for (std::size_t skipped = 0; skipped <= all.size(); ++skipped) {
-    analyze::Feed rest(run, 0, skipped);
+    steps::Feed rest(run, 0, skipped);
     EXPECT_TRUE(std::ranges::equal(read_all(rest, 1), std::span(all).subspan(skipped))) << skipped;
   }
 }

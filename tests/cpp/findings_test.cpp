@@ -1,14 +1,14 @@
-#include "analyze/findings.hpp"
+#include "analyze/findings/findings.hpp"
 
 #include <sys/wait.h>
 
 #include <csignal>
 #include <limits>
 
-#include "export/chart.hpp"
-#include "export/top_text.hpp"
+#include "present/html/chart.hpp"
+#include "present/terminal/views.hpp"
 #include "record/recorder.hpp"
-#include "store/scan_records.hpp"
+#include "store/records.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {

@@ -8,7 +8,6 @@
 #include "stepscope/recorded_run.hpp"
 #include "stepscope/run.hpp"
 #include "store/blocks.hpp"
-#include "store/process_log.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {
@@ -25,7 +24,7 @@ class Forged : public InDirectory {
     return block;
   }
 
-  [[nodiscard]] store::ProcessLog read() const { return store::read_process_log({1, 0, path}); }
+  [[nodiscard]] WholeLog read() const { return read_whole({1, 0, path}); }
 
   fs::path path = store::log_path(directory / "run", 1, 0);
 };
@@ -79,7 +78,7 @@ TEST_F(Forged, ALogThatLostItsStartIsStillRead) {
 TEST_F(Forged, ABlockPastTheLimitIsDamage) {
   const std::string large = block_of(store::Note{"x", std::string(kMaxBlockBytes, ' ')});
   write_file(path, store::preamble() + large + block_of(store::Step{.number = 1}));
-  const store::ProcessLog log = read();
+  const WholeLog log = read();
   EXPECT_EQ(log.damage.skipped_bytes, large.size());
   EXPECT_EQ(log.steps.size(), 1);
 }

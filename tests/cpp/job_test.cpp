@@ -1,13 +1,11 @@
 #include <deque>
 
-#include "analyze/throughput.hpp"
-#include "export/summary_text.hpp"
-#include "export/tensorboard.hpp"
+#include "present/formats/tensorboard.hpp"
+#include "present/terminal/views.hpp"
 #include "record/sources/collectives/collective_totals.hpp"
-#include "steps/job_reader.hpp"
+#include "steps/live/job_reader.hpp"
 #include "store/blocks.hpp"
-#include "store/process_log.hpp"
-#include "support.hpp"
+#include "written_job.hpp"
 
 namespace stepscope::test {
 namespace {
@@ -71,7 +69,7 @@ TEST_F(Job, RanksThatShareABatchCountItOnce) {
   EXPECT_EQ(job.throughput.tokens_per_second(), 200);
   EXPECT_EQ(job.throughput.tokens_per_second_per_device(), 50);
   EXPECT_EQ(job.ranks[3].throughput.tokens_per_second_per_device(), 50);
-  EXPECT_EQ(job.timeline[0].real_tokens, 200);
+  EXPECT_EQ(steps::kRealTokens.of_job(job.latest_steps.at(0)), 200);
 }
 
 TEST_F(Job, MissingLateAndDeadRanksAreShownAsSuch) {
@@ -116,49 +114,13 @@ TEST_F(Job, OnlyWhatComputeDoesNotHideIsExposed) {
   EXPECT_EQ(job.collectives[0].bytes, 2000);
 }
 
-/// Logs written by hand, as another host's would arrive.
-class WrittenJob : public InDirectory {
- protected:
-  store::LogFile begin(int rank, std::int64_t wall_ns = 0) {
-    const store::LogFile log{1, rank, store::log_path(directory / "job", 1, rank)};
-    write_file(log.path, store::preamble());
-    add(rank, store::to_note(store::ProcessNote{.rank = rank,
-                                                .world_size = 3,
-                                                .host = "n" + std::to_string(rank),
-                                                .wall_ns = wall_ns}));
-    return log;
-  }
-
-  template <class Record>
-  void add(int rank, const Record& record) {
-    std::string records;
-    std::string block;
-    store::append_record(records, record);
-    store::append_block(block, store::kOutsideStream, records);
-    std::ofstream(store::log_path(directory / "job", 1, rank), std::ios::app) << block;
-  }
-
-  /// Each takes a second, with 100 tokens on rank 0, 200 on rank 1, and so on.
-  void add_steps(int rank, std::int64_t first, std::int64_t last) {
-    for (std::int64_t number = first; number <= last; ++number) {
-      store::Step step{
-          .number = number, .begin_ns = (number - 1) * kSecond, .end_ns = number * kSecond};
-      step.figures.add(store::StepField::forward_ns, kSecond);
-      step.figures.add(store::StepField::real_tokens, std::int64_t{100} * (rank + 1));
-      add(rank, step);
-    }
-  }
-
-  static constexpr std::int64_t kSecond = 1'000'000'000;
-};
-
 TEST_F(WrittenJob, TheLiveReaderWaitsForSlowLogsButNotForEver) {
-  record::JobReader reader(begin(0), 3);
+  steps::JobReader reader(begin(0), 3);
   const auto read = [&reader](std::int64_t now_s, bool is_last = false) {
     const auto window =
         reader.read(now_s * kSecond, is_last).value_or(store::JobWindow{.ranks = 1});
     return std::tuple(window.last_step, window.ranks,
-                      analyze::throughput_of(window).tokens_per_second().value_or(0));
+                      steps::kTokensPerSecond.of_job(steps::row_of(window)).value_or(0));
   };
   const std::tuple nothing(0, 1, 0.0);
   begin(1);
@@ -181,7 +143,7 @@ TEST_F(WrittenJob, TheLiveReaderWaitsForSlowLogsButNotForEver) {
 
 TEST_F(WrittenJob, TheLiveReaderHoldsNoFileOpenAndOutlivesADeletedLog) {
   const auto open_files = [] { return std::distance(fs::directory_iterator("/proc/self/fd"), {}); };
-  record::JobReader reader(begin(0), 3);
+  steps::JobReader reader(begin(0), 3);
   const store::LogFile other = begin(1);
   const auto before = open_files();
   for (const int rank : {0, 1}) add_steps(rank, 1, 3);
@@ -212,7 +174,7 @@ TEST_F(WrittenJob, ASlowDeviceIsTheStragglerThoughEveryHostTakesTheSameTime) {
   for (int rank = 0; rank < 3; ++rank) {
     begin(rank);
     add(rank, store::Device{"Fake", "", 0});
-    add_steps(rank, 1, 20);
+    add_steps(rank, 1, 20, /*settles=*/false);
     const std::int64_t forward_ns = kSecond / 10 * (rank == 2 ? 6 : 3);
     for (store::Amendment late{1}; late.number <= 20; ++late.number) {
       late.figures = {};

@@ -7,9 +7,9 @@
 #include <csignal>
 #include <thread>
 
-#include "analyze/status.hpp"
 #include "base/limits.hpp"
 #include "record/recorder.hpp"
+#include "steps/process_log.hpp"
 #include "stepscope/recorded_run.hpp"
 #include "support.hpp"
 
@@ -197,11 +197,11 @@ TEST_F(Recording, NamesPastTheLimitsAreLeftOutAndTheRestIsKept) {
 }
 
 TEST(Status, OfAProcessOnAnotherHostFollowsItsHeartbeat) {
-  store::ProcessLog log;
+  steps::ProcessLog log;
   log.process = {.pid = 1, .pid_scope = "another boot", .wall_ns = 1'000'000'000'000};
   log.last_seen_ns = 500'000'000'000;
-  EXPECT_EQ(analyze::status_of(log, 1'510'000'000'000), Status::running);
-  EXPECT_EQ(analyze::status_of(log, 2'000'000'000'000), Status::killed);
+  EXPECT_EQ(log.status(1'510'000'000'000), Status::running);
+  EXPECT_EQ(log.status(2'000'000'000'000), Status::killed);
 }
 
 }  // namespace

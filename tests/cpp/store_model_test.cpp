@@ -10,7 +10,7 @@
 #include "stepscope/recorded_run.hpp"
 #include "stepscope/run.hpp"
 #include "store/record_reader.hpp"
-#include "store/scan_records.hpp"
+#include "store/records.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {

@@ -3,7 +3,6 @@
 #include "base/crc32c.hpp"
 #include "stepscope/recorded_run.hpp"
 #include "store/blocks.hpp"
-#include "store/process_log.hpp"
 #include "store/ring.hpp"
 #include "support.hpp"
 
@@ -33,15 +32,15 @@ class Store : public InDirectory {
     return bytes;
   }
 
-  store::ProcessLog read(std::string_view bytes) {
+  WholeLog read(std::string_view bytes) {
     write_file(path, bytes);
-    return store::read_process_log({1, 0, path});
+    return read_whole({1, 0, path});
   }
 
-  static std::vector<int> numbers_in(const store::ProcessLog& log) {
+  static std::vector<int> numbers_in(const WholeLog& log) {
     std::vector<int> numbers;
     numbers.reserve(log.steps.size());
-    for (const store::Step& step : log.steps) numbers.push_back(static_cast<int>(step.number));
+    for (const steps::StepRow& step : log.steps) numbers.push_back(static_cast<int>(step.number));
     return numbers;
   }
 
@@ -73,7 +72,7 @@ TEST_F(Store, AFileCutAtEveryByteOfItsLastBlockGivesEveryWholeRecord) {
   const std::size_t block_start = log_of({{1, 2}}).size();
   const std::size_t payload_start = block_start + store::kBlockHeaderBytes;
   for (std::size_t size = block_start + 1; size < whole.size(); ++size) {
-    const store::ProcessLog log = read(whole.substr(0, size));
+    const WholeLog log = read(whole.substr(0, size));
     const std::size_t more =
         size < payload_start ? 0 : (size - payload_start) / step_record(3).size();
     EXPECT_EQ(log.steps.size(), 2 + more) << size;
@@ -108,9 +107,9 @@ TEST_F(Store, UnknownRecordsFieldsAndFiguresArePassedOver) {
   std::string bytes = store::preamble();
   store::append_block(bytes, 0, payload + body);
 
-  const store::ProcessLog log = read(bytes);
+  const WholeLog log = read(bytes);
   ASSERT_EQ(numbers_in(log), std::vector{7});
-  EXPECT_EQ(duration_ns(log.steps[0].figures), 50);
+  EXPECT_EQ(log.steps[0].total_ns(), 50);
   EXPECT_EQ(log.damage.malformed_records, 0);
 }
 
@@ -124,7 +123,7 @@ TEST_F(Store, TheRingContinuesTheLogFromWhereverItWasCut) {
   }
   const std::string whole = log_of({{1, 2}, {3, 4, 5}});
   for (std::size_t size = log_of({{1, 2}}).size(); size <= whole.size(); ++size) {
-    const store::ProcessLog log = read(whole.substr(0, size));
+    const WholeLog log = read(whole.substr(0, size));
     EXPECT_EQ(numbers_in(log), (std::vector{1, 2, 3, 4, 5, 6, 7, 8})) << size;
     EXPECT_FALSE(log.damage.torn_tail);
   }

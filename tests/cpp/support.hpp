@@ -10,8 +10,9 @@
 #include <sstream>
 #include <string>
 
-#include "analyze/summary.hpp"
+#include "analyze/summary/summary.hpp"
 #include "record/clock/clock.hpp"
+#include "steps/assembler.hpp"
 #include "store/layout.hpp"
 
 namespace stepscope::test {
@@ -44,6 +45,26 @@ inline double phase_s(const analyze::Summary& summary, std::string_view name) {
 
 inline bool has_gap(const analyze::Summary& summary, std::string_view what) {
   return std::ranges::find(summary.gaps, what, &store::GapNote::what) != summary.gaps.end();
+}
+
+/// A log with every row and device sample that the assembler gives for it.
+struct WholeLog : steps::ProcessLog {
+  std::vector<steps::StepRow> steps;
+  std::vector<store::DeviceSample> device_samples;
+};
+
+inline WholeLog read_whole(const store::LogFile& file) {
+  struct Reader : steps::Assembler {
+    using Assembler::Assembler;
+    void on_step(const steps::StepRow& row) override { whole.steps.push_back(row); }
+    void on_device_sample(const store::DeviceSample& each) override {
+      whole.device_samples.push_back(each);
+    }
+    WholeLog whole;
+  } reader(file);
+  reader.read_all();
+  static_cast<steps::ProcessLog&>(reader.whole) = reader.log();
+  return reader.whole;
 }
 
 /// Gives a test an empty directory, and a clock that moves only by `pass`.

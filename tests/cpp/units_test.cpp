@@ -1,7 +1,7 @@
 #include "base/units.hpp"
 
 #include "base/utf8.hpp"
-#include "export/table.hpp"
+#include "present/terminal/table.hpp"
 #include "support.hpp"
 
 namespace stepscope::test {

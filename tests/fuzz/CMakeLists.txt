@@ -10,7 +10,6 @@ if(STEPSCOPE_BUILD_TESTS)
 endif()
 
 if(STEPSCOPE_BUILD_FUZZER)
-  target_compile_options(stepscope PRIVATE -fsanitize=fuzzer-no-link)
   add_executable(stepscope_fuzzer fuzzer.cpp)
   target_link_libraries(stepscope_fuzzer PRIVATE stepscope_fuzz_reader)
   # A compiler from conda-forge has a newer C++ library than the system.

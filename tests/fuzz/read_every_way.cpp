@@ -4,23 +4,14 @@
 #include <array>
 #include <stdexcept>
 
-#include "analyze/comparison.hpp"
-#include "analyze/feed.hpp"
 #include "base/json.hpp"
 #include "base/utf8.hpp"
-#include "export/comparison_output.hpp"
-#include "export/estimator.hpp"
-#include "export/perfetto.hpp"
-#include "export/prometheus.hpp"
-#include "export/report.hpp"
-#include "export/rows_text.hpp"
-#include "export/scanner.hpp"
-#include "export/step_rows.hpp"
-#include "export/summary_json.hpp"
-#include "export/summary_text.hpp"
-#include "export/tensorboard.hpp"
-#include "export/timing.hpp"
-#include "export/top_text.hpp"
+#include "present/formats/prometheus.hpp"
+#include "present/formats/tensorboard.hpp"
+#include "present/formats/timing.hpp"
+#include "present/html/report.hpp"
+#include "present/terminal/views.hpp"
+#include "steps/live/feed.hpp"
 #include "stepscope/recorded_run.hpp"
 #include "system/text_file.hpp"
 
@@ -46,10 +37,11 @@ void check_text(std::string_view text) {
   }
 }
 
-std::string collect(void (*write)(const store::RunFiles&, const present::TextSink&),
-                    const Path& run) {
+std::string collect(void (*write)(const store::RunFiles&, present::TextSink&), const Path& run) {
   std::string text;
-  write(run, [&text](std::string_view part) { text += part; });
+  present::TextSink sink([&text](std::string_view part) { text += part; });
+  write(run, sink);
+  sink.flush();
   return text;
 }
 
@@ -64,7 +56,7 @@ void read_summary(const Path& run) {
 void read_comparison(const Path& run) {
   const analyze::Summary a = analyze::summarize(run);
   analyze::Summary b = a;
-  std::ranges::reverse(b.timeline);
+  std::ranges::reverse(b.steady_series);
   b.config_json = a.environment_json;
   for (const analyze::Limits limits : {analyze::Limits{}, analyze::Limits{0.05, 0.05}}) {
     const analyze::Comparison comparison = analyze::compare(a, b, limits);
@@ -83,15 +75,15 @@ void read_series(const Path& run) {
 }
 
 void read_as_a_tracker(const Path& run) {
-  analyze::Feed feed(run, 0);
-  for (std::vector<analyze::Row> rows; !(rows = feed.read(100)).empty();) {
+  steps::Feed feed(run, 0);
+  for (std::vector<steps::TrackerRow> rows; !(rows = feed.read(100)).empty();) {
     check_json_lines(present::json_lines(rows));
     check_text(present::text_lines(rows, ""));
   }
 }
 
 void read_for_other_tools(const Path& run) {
-  check_json_lines(present::timing_lines(run));
+  check_json_lines(collect(present::write_timing, run));
   if (const auto scan = present::scan_nearest(run, 1)) check_json(scan->json);
   require(present::estimator_csv(std::array{store::RunFiles(run)}).ends_with('\n'), "whole lines");
 }
@@ -110,7 +102,7 @@ constexpr auto kWays = std::to_array<void (*)(const Path&)>({
     read_steps,
     [](const Path& run) { check_text(present::report_html(run)); },
     [](const Path& run) { check_json(collect(present::write_perfetto, run)); },
-    [](const Path& run) { present::PrometheusText(run).render(); },
+    [](const Path& run) { check_text(present::PrometheusText(run).render()); },
     [](const Path& run) { present::export_tensorboard(run, run / "tensorboard"); },
 });
 

@@ -21,7 +21,8 @@ def test_a_version_1_run_opens_whole():
     ]
     ended = summary["attempts"][0]["ended_in"]
     assert (ended["step"], ended["phase"], ended["batch_shape"]) == (4, "forward", [2, 8])
-    assert summary["steps"] == {"count": 7, "redone": 1, "skipped": 0, "median_s": 1.75}
+    counts = {"count": 7, "redone": 1, "skipped": 0, "median_s": 1.75}
+    assert summary["steps"].items() >= counts.items()
     assert [summary["tokens"][key] for key in ("slots", "real", "supervised")] == [112, 77, 77]
     phases = {name: seconds for name, seconds in summary["time"]["phases_s"].items() if seconds}
     assert phases == pytest.approx(

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "store/device_records.hpp"
+#include "store/records.hpp"
 
 namespace stepscope::record {
 namespace {

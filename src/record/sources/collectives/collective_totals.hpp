@@ -14,7 +14,7 @@
 #include <string>
 
 #include "record/recorder.hpp"
-#include "store/job_records.hpp"
+#include "store/records.hpp"
 
 namespace stepscope::record {
 

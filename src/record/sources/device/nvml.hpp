@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "store/device_records.hpp"
+#include "store/records.hpp"
 
 namespace stepscope::system {
 

@@ -16,9 +16,9 @@ constexpr std::int8_t kCudaType = 1;
 
 constinit Hook report_usage{"_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE"};
 constinit Hook report_refusal{"_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE"};
-constinit GradMode grad_mode;
+constinit GradMode cuda_grad_mode;
 
-std::atomic<bool> tapped{false};
+std::atomic<bool> is_cuda_tapped{false};
 std::atomic<EventQueue*> target{nullptr};
 std::atomic<int> training_index{0};
 std::atomic<bool> owes_total{false};
@@ -38,7 +38,7 @@ void on_usage(void* address, std::int64_t change, std::size_t allocated, std::si
       queue->push({EventKind::total, 0, static_cast<std::uint64_t>(before)});
     }
     levels.set(static_cast<std::int64_t>(allocated), static_cast<std::int64_t>(reserved));
-    queue->push({change > 0 ? grad_mode.allocation_kind(*queue) : EventKind::free,
+    queue->push({change > 0 ? cuda_grad_mode.allocation_kind(*queue) : EventKind::free,
                  reinterpret_cast<std::uintptr_t>(address),
                  static_cast<std::uint64_t>(change > 0 ? change : -change)});
   }
@@ -58,19 +58,20 @@ void on_refusal(std::int64_t bytes, std::size_t allocated, std::size_t reserved,
   report_refusal.next<decltype(on_refusal)>()(bytes, allocated, reserved, device);
 }
 
-void stop_reporting() {
+void stop_cuda_reporting() {
   target = nullptr;
-  tapped = false;
+  is_cuda_tapped = false;
 }
 
 }  // namespace
 
 std::unique_ptr<CudaTap> CudaTap::attach(int device_index, EventQueue& queue,
                                          std::string_view library) {
-  [[maybe_unused]] static const int registered = ::pthread_atfork(nullptr, nullptr, stop_reporting);
-  if (tapped.exchange(true)) return nullptr;
+  [[maybe_unused]] static const int registered =
+      ::pthread_atfork(nullptr, nullptr, stop_cuda_reporting);
+  if (is_cuda_tapped.exchange(true)) return nullptr;
   std::unique_ptr<CudaTap> tap(new CudaTap(queue));
-  grad_mode.find(library);
+  cuda_grad_mode.find(library);
   if (!report_usage.install(library, reinterpret_cast<void*>(on_usage))) return nullptr;
   // Without this one, only the size of a refused request is missing.
   report_refusal.install(library, reinterpret_cast<void*>(on_refusal));
@@ -83,7 +84,7 @@ CudaTap::~CudaTap() {
   if (fork_.forked()) return;
   report_usage.remove();
   report_refusal.remove();
-  stop_reporting();
+  stop_cuda_reporting();
 }
 
 // Another thread may allocate between the reading and the push, so the hook states it once more.

@@ -17,7 +17,6 @@
 #include "record/sources/memory/address_map.hpp"
 #include "record/sources/memory/event_queue.hpp"
 #include "store/records.hpp"
-#include "store/scan_records.hpp"
 
 namespace stepscope::memory {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "record/recorder.hpp"
-#include "store/scan_records.hpp"
+#include "store/records.hpp"
 
 namespace stepscope::record {
 

@@ -11,7 +11,7 @@
 #include "record/journal.hpp"
 #include "record/sources/memory/event_queue.hpp"
 #include "record/sources/memory/ledger.hpp"
-#include "store/device_records.hpp"
+#include "store/records.hpp"
 #include "system/memory_limit.hpp"
 
 namespace stepscope::record {

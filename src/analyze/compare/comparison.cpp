@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "analyze/compare/comparison.hpp"
+
+namespace stepscope::analyze {
+namespace {
+
+std::vector<ConfigDifference> config_differences(const Summary& a, const Summary& b) {
+  std::map<std::string, ConfigDifference> both;
+  for (const auto& [key, value] : settings_of(a)) both[key] = {key, value, {}};
+  for (const auto& [key, value] : settings_of(b)) both[key] = {key, both[key].a, value};
+  std::vector<ConfigDifference> differences;
+  for (auto& [key, setting] : both) {
+    if (setting.a != setting.b) differences.push_back(std::move(setting));
+  }
+  return differences;
+}
+
+template <class Observe>
+std::vector<Observation> observe(const Summary& summary, Observe of_step) {
+  std::vector<Observation> series;
+  for (const StepRow& part : summary.steady_series) {
+    const Observation each = of_step(part);
+    const auto count = static_cast<double>(part.steps);
+    series.push_back({each.amount * count, each.work * count});
+  }
+  return series;
+}
+
+template <class Observe>
+Difference difference(std::string name, const Summary& a, const Summary& b, Observe of_step,
+                      BatchFigure figure = BatchFigure::mean) {
+  const std::optional<Contrast> found = contrast(observe(a, of_step), observe(b, of_step), figure);
+  if (!found) return {std::move(name)};
+  return {std::move(name), found->before, found->after, found->change};
+}
+
+double count_of(const steps::Figure& count, const StepRow& step) {
+  return count.of_job(step).value_or(0);
+}
+
+Difference rate(std::string name, const Summary& a, const Summary& b, const steps::Figure& count) {
+  Difference result = difference(std::move(name), a, b, [&count](const StepRow& step) {
+    return Observation{count_of(count, step), step.step_s()};
+  });
+  if (result.a == 0) result.a.reset();
+  if (result.b == 0) result.b.reset();
+  return result;
+}
+
+ComparedRun describe(const Summary& summary) {
+  return {summary.run_id, summary.status, summary.steady.steps,
+          steps::kTokensPerSecond.of_job(summary.steady)};
+}
+
+template <class Read>
+Difference of_peaks(std::string_view name, const Summary& a, const Summary& b, Read read) {
+  Difference result{std::string(name)};
+  if (a.memory.peak) result.a = read(*a.memory.peak);
+  if (b.memory.peak) result.b = read(*b.memory.peak);
+  return result;
+}
+
+/// What a step's time is divided by: nothing, unless one run does more in a step.
+std::pair<std::string, const steps::Figure*> unit_of_work(const Summary& a, const Summary& b) {
+  for (const auto& unit : {std::pair("time per token", &steps::kRealTokens),
+                           std::pair("time per sample", &steps::kSamples)}) {
+    const auto work = [&unit](const StepRow& step) {
+      return Observation{count_of(*unit.second, step)};
+    };
+    const std::optional<double> more = difference("", a, b, work).change();
+    if (!more || *more == -1) continue;
+    if (std::abs(*more) > 0.02) return unit;
+    break;
+  }
+  return {"step time", nullptr};
+}
+
+Gate slowdown_gate(const Summary& a, const Summary& b, double limit) {
+  const auto unit = unit_of_work(a, b);
+  const auto time = [count = unit.second](const StepRow& step) {
+    return Observation{step.step_s(), count != nullptr ? count_of(*count, step) : 1};
+  };
+  const auto judge = [limit](const Difference& figure) {
+    const double change = figure.change().value_or(0);
+    return Gate{"max_slowdown", figure.name, limit, change,
+                change <= limit || !figure.is_significant()};
+  };
+  const Difference overall = difference(unit.first, a, b, time);
+  if (!overall.interval) {
+    throw Error("--max-slowdown needs " + std::to_string(kFewestObservations) +
+                " timed steps after warm-up in each run; train for more steps");
+  }
+  // A busy machine only ever adds time. Where that leaves the question open, the steps that it
+  // disturbed least can still answer it.
+  if (judge(overall).passed && overall.interval->high > limit) {
+    Gate quickest = judge(
+        difference(unit.first + " in the quickest steps", a, b, time, BatchFigure::lowest_tenth));
+    if (!quickest.passed) return quickest;
+  }
+  return judge(overall);
+}
+
+Gate memory_gate(const Difference& peak, double limit) {
+  const std::optional<double> change = peak.change();
+  if (!change) {
+    throw Error(
+        "--max-memory-growth needs the peak memory of both runs; 'stepscope show' says "
+        "why one is not known");
+  }
+  return {"max_memory_growth", "peak memory", limit, *change, *change <= limit};
+}
+
+}  // namespace
+
+std::optional<double> Difference::change() const {
+  if (!a || !b || *a <= 0) return std::nullopt;
+  return (*b - *a) / *a;
+}
+
+bool Difference::is_significant() const {
+  constexpr double kRounding = 1e-9;
+  return interval && (interval->low > kRounding || interval->high < -kRounding);
+}
+
+bool Comparison::passed() const { return std::ranges::all_of(gates, &Gate::passed); }
+
+Comparison compare(const Summary& a, const Summary& b, const Limits& limits) {
+  Comparison result;
+  result.a = describe(a);
+  result.b = describe(b);
+  result.config = config_differences(a, b);
+  result.step_s =
+      difference("step time", a, b, [](const StepRow& step) { return Observation{step.step_s()}; });
+  StepRow either = a.steady;
+  either.add_steps(b.steady);
+  either.for_each_phase([&](std::string_view phase, double /*ns*/) {
+    result.phases_s.push_back(difference(std::string(phase), a, b, [phase](const StepRow& step) {
+      return Observation{step.phase_s(phase)};
+    }));
+  });
+  result.tokens_per_second = rate("tokens/s", a, b, steps::kRealTokens);
+  result.samples_per_second = rate("samples/s", a, b, steps::kSamples);
+  result.peak_bytes =
+      of_peaks("peak", a, b, [](const Peak& peak) { return static_cast<double>(peak.bytes); });
+  for (std::size_t i = 0; i < store::kCategoryNames.size(); ++i) {
+    result.at_peak_bytes.push_back(of_peaks(store::kCategoryNames[i], a, b, [i](const Peak& peak) {
+      return peak.by_category ? std::optional<double>((*peak.by_category)[i]) : std::nullopt;
+    }));
+  }
+  if (limits.slowdown) result.gates.push_back(slowdown_gate(a, b, *limits.slowdown));
+  if (limits.memory_growth) {
+    result.gates.push_back(memory_gate(result.peak_bytes, *limits.memory_growth));
+  }
+  return result;
+}
+
+}  // namespace stepscope::analyze

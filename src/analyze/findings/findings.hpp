@@ -1,0 +1,71 @@
+// What is wrong with a run. docs/findings.md gives each kind's rule.
+//
+// A kind is one function of the Summary. To add one, declare it here and list it in findings.cpp.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyze/summary/summary.hpp"
+
+namespace stepscope::analyze {
+
+/// Costliest first.
+std::vector<Finding> find_all(const Summary& summary);
+
+/// Fewer steady steps than this say nothing about where time goes.
+inline constexpr std::int64_t kFewestSteadySteps = 4;
+
+/// A weight above any share of time or memory, for what ended the run or spoiled its result.
+inline constexpr double kFatal = 2;
+
+// time_findings.cpp
+std::optional<Finding> data_bound(const Summary& summary);
+std::optional<Finding> padding(const Summary& summary);
+std::optional<Finding> checkpoint_heavy(const Summary& summary);
+std::optional<Finding> evaluation_heavy(const Summary& summary);
+std::optional<Finding> lost_work(const Summary& summary);
+// rank_findings.cpp
+std::optional<Finding> straggler(const Summary& summary);
+std::optional<Finding> communication_bound(const Summary& summary);
+// slowdown.cpp
+std::optional<Finding> slowdown(const Summary& summary);
+// memory_findings.cpp
+std::optional<Finding> memory_growth(const Summary& summary);
+std::optional<Finding> logits_dominate(const Summary& summary);
+std::optional<Finding> activations_dominate(const Summary& summary);
+// device_findings.cpp
+std::optional<Finding> fragmentation(const Summary& summary);
+std::optional<Finding> throttling(const Summary& summary);
+// failure_findings.cpp
+std::optional<Finding> out_of_memory(const Summary& summary);
+std::optional<Finding> hang(const Summary& summary);
+std::optional<Finding> loss_not_finite(const Summary& summary);
+
+/// The frameworks that advice is written for, by the names that their adapters record.
+inline constexpr std::string_view kTransformers = "transformers";
+inline constexpr std::string_view kTorchtune = "torchtune";
+inline constexpr std::string_view kLightning = "lightning";
+
+/// One piece of advice: for any training loop, and in the terms of the frameworks that have their
+/// own. "trl" and "fms-hf-tuning" are keys too, and fall back on transformers.
+struct Advice {
+  std::string_view general;
+  std::map<std::string_view, std::string_view> by_framework{};
+};
+std::string advice_for(const Summary& summary, const Advice& advice);
+
+Advice against_fragmentation();
+
+/// The rank to name in a finding: none, if it is the only one.
+inline std::optional<int> rank_to_name(const Summary& summary, int rank) {
+  return summary.world_size > 1 ? std::optional(rank) : std::nullopt;
+}
+
+/// A finding that costs `cost_s` of the run's time. The message gets that cost as its last
+/// sentence.
+Finding costing_time(const Summary& summary, std::string kind, const std::string& evidence,
+                     double cost_s, const Advice& advice);
+
+}  // namespace stepscope::analyze

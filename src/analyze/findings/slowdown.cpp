@@ -1,0 +1,143 @@
+// Finds the step from which training got slower, at once or little by little.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <span>
+
+#include "analyze/findings/findings.hpp"
+#include "analyze/findings/pace.hpp"
+#include "analyze/statistics.hpp"
+
+namespace stepscope::analyze {
+namespace {
+
+/// Each is a step, or in a long run a stretch of steps.
+using Steps = std::span<const StepRow* const>;
+
+/// On each side of the change.
+constexpr std::size_t kFewestSteps = 8;
+constexpr double kLeastRatio = 1.3;
+constexpr double kLeastCostS = 0.5;
+
+struct Change {
+  std::size_t index = 0;
+  bool is_gradual = false;
+  double explained = 0;  ///< The sum of squares that it accounts for.
+};
+
+/// A running median of five, which takes out spikes and leaves edges where they are.
+std::vector<double> without_spikes(const std::vector<double>& values) {
+  std::vector<double> smooth;
+  for (auto centre = values.begin(); centre != values.end(); ++centre) {
+    const auto first =
+        std::clamp(centre - values.begin() - 2, std::ptrdiff_t{0}, std::ssize(values) - 5);
+    smooth.push_back(median({values.begin() + first, values.begin() + first + 5}));
+  }
+  return smooth;
+}
+
+/// The least-squares fit of a flat line that, from some index on, either jumps or climbs.
+Change best_change(const std::vector<double>& values) {
+  const auto size = static_cast<double>(values.size());
+  double mean = 0;
+  for (const double value : values) mean += value / size;
+  Change best;
+  double after = 0;  // The sum of deviations from `index` on,
+  double ramp = 0;   // and of each times its place, counted from 1 there.
+  for (std::size_t index = values.size(); index-- > 0;) {
+    after += values[index] - mean;
+    ramp += after;
+    const double n = size - static_cast<double>(index);
+    if (n < kFewestSteps) continue;
+    const double places = n * (n + 1) / 2;
+    const double climb = ramp * ramp / (places * (2 * n + 1) / 3 - places * places / size);
+    if (ramp > 0 && climb > best.explained) best = {index, true, climb};
+    if (index < kFewestSteps || after <= 0) continue;
+    const double jump = after * after / (n - n * n / size);
+    if (jump > best.explained) best = {index, false, jump};
+  }
+  return best;
+}
+
+template <class Figure>
+std::vector<double> each(Steps steps, Figure figure) {
+  std::vector<double> values;
+  for (const StepRow* step : steps) values.push_back(std::invoke(figure, *step));
+  return values;
+}
+
+template <class Figure>
+bool is_clearly_higher(Steps early, Steps late, Figure figure) {
+  const std::vector<double> before = each(early, figure);
+  const std::vector<double> after = each(late, figure);
+  return median(after) >= kLeastRatio * median(before) &&
+         quantile(after, 0.1) > quantile(before, 0.75);
+}
+
+std::string_view phase_that_grew(const Summary& summary, Steps early, Steps late) {
+  return std::ranges::max(phases_of(summary), {}, [&](std::string_view phase) {
+    const auto in_phase = [phase](const StepRow& step) { return step.phase_s(phase); };
+    return median(each(late, in_phase)) - median(each(early, in_phase));
+  });
+}
+
+Advice advice_on_phase(std::string_view phase) {
+  if (phase == "data") {
+    return {"See what changed in the data at that step: a slower shard, or a cache that ran out."};
+  }
+  if (phase == "other") {
+    return {
+        "Look in the loop for work that grows with the run, such as a list of results.",
+        {{kTransformers,
+          "Look in your callbacks for work that grows with the run, such as a list of results."}}};
+  }
+  return {
+      "See what else began to use the device or its host at that step. To find the modules that "
+      "slowed, give scan_step one step before it and one after."};
+}
+
+}  // namespace
+
+std::optional<Finding> slowdown(const Summary& summary) {
+  std::vector<const StepRow*> steady;
+  for (const StepRow& step : summary.steady_series) {
+    if (step.outcome != store::StepOutcome::skipped) steady.push_back(&step);
+  }
+  if (steady.size() < 2 * kFewestSteps) return std::nullopt;
+  const Change change = best_change(without_spikes(each(steady, &StepRow::step_s)));
+  if (change.explained <= 0) return std::nullopt;
+
+  const Steps slow = Steps(steady).subspan(change.index);
+  const Steps early = Steps(steady).first(std::max(change.index, kFewestSteps));
+  const Steps late = slow.last(std::max(slow.size() / 4, kFewestSteps));
+  // Longer batches are more work, not slower work.
+  const auto per_slot = [](const StepRow& step) {
+    using store::StepField;
+    return step.total_ns() * step.ranks_per_batch /
+           std::max({step.figures.or_zero(StepField::slots),
+                     step.figures.or_zero(StepField::real_tokens),
+                     step.figures.or_zero(StepField::samples), static_cast<double>(step.steps)});
+  };
+  if (!is_clearly_higher(early, late, &StepRow::step_s) ||
+      !is_clearly_higher(early, late, per_slot)) {
+    return std::nullopt;
+  }
+  const double before_s = median(each(early, &StepRow::step_s));
+  double cost_s = 0;
+  for (const StepRow* step : slow) {
+    cost_s += (step->step_s() - before_s) * static_cast<double>(step->steps);
+  }
+  if (cost_s < std::max(kLeastCostS, 0.02 * training_s(summary))) return std::nullopt;
+
+  const std::string_view phase = phase_that_grew(summary, early, late);
+  return costing_time(
+      summary, "slowdown",
+      fmt::format("Step time {} from {} to {}, from step {} on, most of it in {}.",
+                  change.is_gradual ? "drifted" : "jumped", format_seconds(before_s),
+                  format_seconds(median(each(late, &StepRow::step_s))), slow.front()->number,
+                  phase),
+      cost_s, advice_on_phase(phase));
+}
+
+}  // namespace stepscope::analyze

@@ -1,0 +1,142 @@
+#include <algorithm>
+#include <numeric>
+
+#include "analyze/summary/process_tally.hpp"
+
+namespace stepscope::analyze {
+namespace {
+
+using store::AllocatorField;
+
+using store::PhaseId;
+using store::StepField;
+
+void add_to(DeviceTime& total, const DeviceTime& part, double weight = 1) {
+  for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+    total.phases_s[phase] += part.phases_s[phase] * weight;
+  }
+  total.idle_s += part.idle_s * weight;
+}
+
+void add_to(std::optional<DeviceTime>& total, const DeviceTime& part) {
+  add_to(total ? *total : total.emplace(), part);
+}
+
+DeviceTime time_of(const steps::Sums<StepField>& figures) {
+  DeviceTime time;
+  for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+    time.phases_s[phase] = to_seconds(figures.or_zero(store::device_time_field(phase)));
+  }
+  time.idle_s = to_seconds(figures.or_zero(StepField::device_idle_ns));
+  return time;
+}
+
+void add_allocator(DeviceUse& use, const ProcessLog& log) {
+  const auto& state = log.allocator;
+  use.reserved_bytes = std::max(use.reserved_bytes, state.get(AllocatorField::peak_reserved_bytes));
+  if (const auto bytes = state.get(AllocatorField::refused_bytes)) {
+    const std::int64_t allocated = state.or_zero(AllocatorField::allocated_at_refusal_bytes);
+    use.failed_allocations[log.process.attempt] = {
+        *bytes, allocated, state.or_zero(AllocatorField::reserved_at_refusal_bytes) - allocated};
+  }
+}
+
+/// What tensors can still take: the cache gives way to them, and the other holders do not.
+void set_room(RankSummary& rank, const DeviceUse& use) {
+  const Memory& memory = rank.memory;
+  if (!rank.growth || !rank.growth->is_of_tensors || !memory.limit_bytes || !memory.peak) return;
+  const MemoryHolders held = use.holders.value_or(MemoryHolders{});
+  const double others = static_cast<double>(held.used) - static_cast<double>(held.allocated) -
+                        static_cast<double>(held.cached);
+  rank.growth->room_bytes = std::max(
+      static_cast<double>(*memory.limit_bytes) - static_cast<double>(memory.peak->bytes) - others,
+      0.0);
+}
+
+void explain_samples(Summary& summary, const DeviceUse& use) {
+  const std::array<std::pair<const char*, bool>, 5> figures = {
+      {{"utilization", use.utilization.count > 0},
+       {"power_w", use.power_w.count > 0},
+       {"energy_j", use.energy_j.has_value()},
+       {"temperature_c", use.temperature_c.has_value()},
+       {"throttled_s", use.throttling.has_value()}}};
+  for (const auto& [name, is_known] : figures) {
+    if (is_known) continue;
+    explain(summary, std::string("ranks.device.") + name,
+            "NVML did not give it; it does not for every device, or for a MIG slice");
+  }
+  if (!use.holders) {
+    explain(summary, "ranks.device.memory_bytes",
+            "no reading of the device's memory by NVML could be set against torch's");
+  } else if (!use.holders->other_processes) {
+    explain(summary, "ranks.device.memory_bytes",
+            "NVML does not tell this process from the others on the device, as in some containers");
+  }
+}
+
+}  // namespace
+
+double DeviceTime::total_s() const {
+  return std::accumulate(phases_s.begin(), phases_s.end(), 0.0);
+}
+
+const DeviceUse* Devices::of_rank(int rank) const {
+  const auto found = ranks.find(rank);
+  return found != ranks.end() ? &found->second : nullptr;
+}
+
+void add_steady_step(DevicePace& pace, const StepRow& row) {
+  if (!row.figures.has(StepField::device_idle_ns)) return;
+  const DeviceTime time = time_of(row.figures);
+  ++pace.steps;
+  add_to(pace.time, time);
+  pace.starved_s += std::min(time.of(Phase::data), time.idle_s);
+}
+
+void DevicesTally::add(Devices& devices, const ProcessTally& process) {
+  const ProcessLog& log = process.log();
+  if (!log.device) return;
+  ranks_.insert(log.process.rank);
+  DeviceUse& use = devices.ranks[log.process.rank];
+  use.identity = *log.device;
+  add_allocator(use, log);
+  devices.reserved_bytes = std::max(devices.reserved_bytes, use.reserved_bytes);
+  has_samples_ |= process.last_device_sample.has_value();
+  steps_ += log.completed_steps;
+  untimed_steps_ += process.steps_without_device_time;
+  if (!process.total.figures.has(StepField::device_idle_ns)) return;
+  add_to(use.time, time_of(process.total.figures));
+  add_to(devices.attempts[log.process.attempt], time_of(process.total.figures));
+  ++timed_ranks_[log.process.attempt];
+}
+
+void DevicesTally::finish(Summary& summary) {
+  Devices& devices = summary.devices;
+  std::erase_if(devices.ranks, [this](const auto& rank) { return !ranks_.contains(rank.first); });
+  if (devices.ranks.empty()) return;
+  for (auto& [attempt, time] : devices.attempts) {
+    add_to(time, std::exchange(time, {}), 1.0 / timed_ranks_[attempt]);
+    add_to(devices.time, time);
+  }
+  if (!devices.time) {
+    explain(summary, "time.device_phases_s",
+            "no step was timed on the device from its start to its end");
+  } else if (untimed_steps_ > 0) {
+    explain(summary, "time.device_phases_s",
+            "it leaves out " + std::to_string(untimed_steps_) + " of the ranks' " +
+                std::to_string(steps_) +
+                " steps: the device had not finished them, or could not be timed throughout");
+  }
+  if (!has_samples_) explain(summary, "ranks.device", "NVML gave no sample of the device");
+  for (RankSummary& rank : summary.ranks) {
+    const DeviceUse* use = summary.devices.of_rank(rank.rank);
+    if (use == nullptr) continue;
+    set_room(rank, *use);
+    if (has_samples_) explain_samples(summary, *use);
+    if (!rank.memory.limit_bytes) {
+      explain(summary, "memory.limit_bytes", "torch does not say how much memory the device has");
+    }
+  }
+}
+
+}  // namespace stepscope::analyze

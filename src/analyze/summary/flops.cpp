@@ -1,0 +1,70 @@
+// FLOP/s and model FLOPs utilisation (MFU) over the whole run. docs/flops.md defines them.
+#include "analyze/summary/process_tally.hpp"
+#include "steps/peak_rates.hpp"
+
+namespace stepscope::analyze {
+namespace {
+
+std::string why_no_peak(const store::Processor& processor) {
+  if (processor.precision.empty() && steps::peak_rate_of(processor.device, "float16")) {
+    return "the precision of the model's matrix products was not seen; set peak_flops";
+  }
+  return "no peak FLOP/s is known for " +
+         (processor.device.empty() ? "this device" : processor.device) +
+         (processor.precision.empty() ? "" : " in " + processor.precision) + "; set peak_flops";
+}
+
+}  // namespace
+
+void FlopsTally::add(const ProcessTally& process) {
+  const ProcessLog& log = process.log();
+  steps_ += process.steps_with_flops + process.steps_without_flops;
+  unknown_steps_ += process.steps_without_flops;
+  if (process.steps_without_flops > 0 && why_unknown_.empty()) why_unknown_ = log.why_no_flops;
+  if (process.steps_with_flops == 0) return;
+
+  add_known(flops_, process.total.derived.get(steps::Derived::own_flops));
+  const double seconds = to_seconds(process.total.derived.or_zero(steps::Derived::flops_ns));
+  Attempt& attempt = attempts_[log.process.attempt];
+  attempt = {attempt.rank_seconds + seconds, attempt.ranks + 1};
+  if (const std::optional<double> peak = steps::peak_rate_of(log.processor)) {
+    possible_flops_ += *peak * seconds;
+  } else {
+    without_peak_ = log.processor;
+  }
+}
+
+void FlopsTally::finish(Summary& summary) {
+  const std::string why =
+      why_unknown_.empty()
+          ? "no pass of a watched model was seen; watch the model, and if it runs inside a "
+            "compiled function, give count_tokens the batch, or its slots and samples"
+          : why_unknown_;
+  if (attempts_.empty())
+    return explain(summary, "flops", steps_ > 0 ? why : "no step was completed");
+  if (unknown_steps_ > 0) {
+    explain(summary, "flops",
+            "the figures leave out " + std::to_string(unknown_steps_) + " of the " +
+                std::to_string(steps_) + " steps that ranks recorded: " + why);
+  }
+
+  double seconds = 0;
+  double rank_seconds = 0;
+  for (const auto& [number, attempt] : attempts_) {
+    seconds += attempt.rank_seconds / attempt.ranks;
+    rank_seconds += attempt.rank_seconds;
+  }
+  summary.flops = {.total = flops_, .per_second = steps::ratio(flops_, seconds)};
+  if (seconds <= 0) explain(summary, "flops.per_second", "the steps took no time");
+  if (without_peak_) {
+    summary.steady.derived.forget(steps::Derived::rated_flops);  // It would cover only some ranks.
+    return explain(summary, "flops.mfu", why_no_peak(*without_peak_));
+  }
+  if (summary.steady.steps > 0 && !steps::kMfu.of_job(summary.steady)) {
+    explain(summary, "steady.mfu", "no steady step has FLOPs");
+  }
+  summary.flops.mfu = steps::ratio(flops_, possible_flops_);
+  summary.flops.peak = steps::ratio(std::optional(possible_flops_), rank_seconds);
+}
+
+}  // namespace stepscope::analyze

@@ -1,0 +1,65 @@
+#include "analyze/summary/process_tally.hpp"
+
+namespace stepscope::analyze {
+
+void ProcessTally::on_rank_step(const StepRow& row) {
+  constexpr std::size_t kRecentSteps = 20;
+  total.add_steps(row);
+  has_steps = true;
+  last_was_skipped = row.outcome == store::StepOutcome::skipped;
+  last_start = {row.number, row.begin_ns};
+  const bool has_flops = row.figures.has(store::StepField::flops);
+  if (has_flops) ++steps_with_flops;
+  if (!row.is_complete()) return;
+  if (!has_flops) ++steps_without_flops;
+  if (!row.figures.has(store::StepField::device_idle_ns)) ++steps_without_device_time;
+  if (recent.size() < kRecentSteps) recent.emplace_back();
+  recent[next_recent_++ % kRecentSteps] = {row.total_ns(),
+                                           row.figures.get(store::StepField::real_tokens)};
+  // A row is given out after its memory is in, so the peak so far is in this step or is not.
+  const auto* highest = log().memory.highest();
+  if (highest != nullptr && highest->memory.peak_step == row.number) peak_step = row;
+  filter_.add(row, std::bind_front(&ProcessTally::add_judged, this));
+}
+
+void ProcessTally::add_judged(const StepRow& row, bool is_steady) {
+  if (!is_steady) return;
+  if (!first_steady) first_steady = {row.number, row.begin_ns};
+  rank_.steady.add_steps(row);
+  add_steady_step(device_.pace, row);
+}
+
+void ProcessTally::on_step_memory(const store::Memory& window) {
+  last_memory_step = window.step;
+  tensor_floors.add({static_cast<double>(tensor_floors.count()),
+                     static_cast<double>(store::total(window.at_end)), window.step, window.at_end});
+}
+
+void ProcessTally::on_sample(const store::Sample& sample) {
+  if (!first_sample) first_sample = sample;
+  keep_fuller(fullest_sample, sample);
+  const std::optional<std::int64_t> rss = sample.figures.get(store::SampleField::rss_bytes);
+  if (rss) resident_floors.add({to_seconds(sample.time_ns), static_cast<double>(*rss)});
+  most_rss_bytes = std::max(most_rss_bytes, rss);
+  most_peak_rss_bytes =
+      std::max(most_peak_rss_bytes, sample.figures.get(store::SampleField::peak_rss_bytes));
+}
+
+void ProcessTally::on_device_sample(const store::DeviceSample& sample) {
+  if (const std::optional<store::Device>& device = log().device)
+    device_.identity.total_bytes = device->total_bytes;
+  add_sample(device_, sample, std::exchange(last_device_sample, sample));
+}
+
+// A large job has many of these at once, so each lets go of all that it no longer needs.
+void ProcessTally::on_end() {
+  filter_.finish(std::bind_front(&ProcessTally::add_judged, this));
+  memory = memory_of(*this);
+  if (const std::optional<MemoryGrowth> growth = memory_growth_of(*this)) rank_.growth = growth;
+  tensor_floors = Downsampled<Floor>(2);
+  resident_floors = Downsampled<Floor>(2);
+  has_scans = !log().scans.modules.empty();
+  if (log().process.rank != 0) log().scans = {};
+}
+
+}  // namespace stepscope::analyze

@@ -1,0 +1,325 @@
+// The figures of a run. Every output is a view of this; docs/metrics.md defines each one.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "analyze/summary/devices.hpp"
+#include "steps/catalogue.hpp"
+#include "steps/process_log.hpp"
+
+namespace stepscope::analyze {
+
+using steps::StepRow;
+
+struct PhaseTime {
+  std::string name;
+  double seconds = 0;
+  bool inside_steps = false;
+};
+
+struct Time {
+  double wall_s = 0;
+  std::vector<PhaseTime> phases;  ///< Built-in phases first, then the user's. They sum to `wall_s`.
+  std::optional<double> communication_s{};  ///< In steps, with a collective under way.
+  std::optional<double> exposed_communication_s{};
+
+  [[nodiscard]] double in_steps_s() const;
+  [[nodiscard]] double of(std::string_view phase) const;
+};
+
+/// Work done, and the time that it took.
+struct Throughput {
+  Time time;
+  TokenCounts counts;
+  double rank_seconds = 0;  ///< Host time inside steps, summed over ranks.
+
+  [[nodiscard]] auto samples_per_second() const {
+    return steps::ratio(counts.samples, time.in_steps_s());
+  }
+  [[nodiscard]] auto tokens_per_second() const {
+    return steps::ratio(counts.real, time.in_steps_s());
+  }
+  [[nodiscard]] auto tokens_per_second_per_device() const {
+    return steps::ratio(counts.real, rank_seconds);
+  }
+  [[nodiscard]] auto end_to_end_tokens_per_second() const {
+    return steps::ratio(counts.real, time.wall_s);
+  }
+};
+
+/// docs/flops.md defines these.
+struct Flops {
+  std::optional<double> total{};
+  std::optional<double> per_second{};
+  std::optional<double> mfu{};   ///< From 0 to 1.
+  std::optional<double> peak{};  ///< FLOP/s of one device; the mean if they differ.
+};
+
+/// The calls of one operation and dtype, in steps.
+struct CollectiveUse {
+  std::string op;
+  std::string dtype;  ///< Empty for a barrier.
+  double calls = 0;
+  double bytes = 0;
+};
+
+struct LargeBlock {
+  std::int64_t bytes = 0;
+  Category category = Category::other;
+  std::string birth_phase;
+  std::string module{};  ///< These three are empty where they are not known.
+  std::vector<std::int64_t> shape{};
+  std::string dtype{};
+};
+
+struct Peak {
+  std::int64_t bytes = 0;
+  std::int64_t step = 0;
+  std::string phase{};  ///< Empty if it is not known.
+  bool in_step = false;
+  int rank = 0;
+  std::optional<store::BytesByCategory> by_category{};
+  std::vector<LargeBlock> largest{};
+  std::optional<std::int64_t> scanned_step{};  ///< The scan that named the largest blocks.
+  double step_slots = 0;                       ///< Of the peak's step on its rank; 0 if not known.
+  double micro_batches = 1;
+};
+
+/// A module's own share of a scanned step, without its children's.
+struct ModuleUse {
+  std::string name;  ///< Empty for what belongs to no module.
+  double forward_s = 0;
+  double backward_s = 0;
+  store::BytesByCategory at_peak{};
+};
+
+struct CurvePoint {
+  double time_s = 0;
+  std::string phase;
+  store::BytesByCategory bytes{};
+};
+
+struct Scan {
+  std::int64_t step = 0;
+  int rank = 0;
+  std::optional<std::int64_t> peak_bytes{};
+  std::vector<ModuleUse> modules{};
+  std::vector<CurvePoint> curve{};
+};
+
+struct Memory {
+  std::optional<store::MemoryNote> source;
+  std::optional<Peak> peak;
+  steps::KnownBytes max{};
+  std::optional<std::int64_t> after_init_bytes;  ///< When the first step began.
+  std::optional<std::int64_t> process_bytes;
+  std::optional<std::int64_t> limit_bytes;
+};
+
+/// What the process used while it was recorded.
+struct SystemUse {
+  std::optional<double> cpu_s;
+  std::optional<std::int64_t> read_bytes;
+  std::optional<std::int64_t> written_bytes;
+  std::optional<store::Sample> fullest;  ///< The sample nearest to the host's memory limit.
+};
+
+/// Where an attempt that did not finish was last seen.
+struct Whereabouts {
+  int rank = 0;
+  std::int64_t step = 0;
+  std::string phase;
+  bool in_step = false;
+  std::int64_t micro_batch = 0;
+  std::vector<std::int64_t> batch_shape;
+  std::optional<steps::TensorBytes> memory;  ///< The last known.
+  store::Sample last_sample{};
+};
+
+/// A job in which no rank moved for long.
+struct Hang {
+  Whereabouts at;  ///< Of the rank that the others wait for.
+  Status status = Status::running;
+  double still_s = 0;
+  bool is_silent = false;  ///< Its heartbeat stopped too.
+  int ranks_stopped = 0;
+  int ranks_waiting = 0;
+  std::optional<Whereabouts> others_at{};
+};
+
+/// How a rank stands in its latest attempt.
+struct RankState {
+  Status status = Status::finished;
+  std::string reason;
+  Whereabouts at;
+  bool has_position = false;
+  double since_wall_s = 0;  ///< When it last changed phase.
+  double last_seen_wall_s = 0;
+  std::int64_t last_step = 0;
+  std::optional<double> recent_step_s;
+  std::optional<double> recent_tokens_per_second;
+  std::optional<double> loss;
+};
+
+struct AttemptSummary {
+  int number = 0;
+  Status status = Status::finished;
+  std::string reason;
+  bool oom_killed = false;         ///< Known only under `stepscope run`.
+  std::int64_t start_wall_ns = 0;  ///< Of its lowest rank.
+  std::optional<std::int64_t> first_step;
+  std::optional<std::int64_t> last_step;
+  Throughput throughput;
+  std::optional<Whereabouts> ended_in;
+  Status cause_status = Status::finished;  ///< Of the rank in `ended_in`.
+  std::optional<Hang> hang;
+};
+
+/// Neighbouring steps of one attempt, and their time.
+struct Stretch {
+  std::int64_t first_step = 0;
+  std::int64_t last_step = 0;
+  double seconds = 0;
+
+  void merge(const Stretch& later);
+  [[nodiscard]] double length() const {
+    return static_cast<double>(last_step) - static_cast<double>(first_step) + 1;
+  }
+};
+
+/// Sums over the steady steps in which every rank's exposed communication is known.
+struct Waiting {
+  std::int64_t steps = 0;
+  double step_s = 0;
+  double moving_s = 0;   ///< Exposed on the rank that waited least.
+  double waiting_s = 0;  ///< The mean rank's time beyond that.
+  std::map<int, double> waiting_s_for_rank;
+};
+
+struct MemoryGrowth {
+  bool is_of_tensors = false;  ///< Else it is the process's resident memory that grows.
+  std::optional<Category> category{};
+  std::int64_t first_step = 0;
+  std::int64_t last_step = 0;
+  double bytes_per_step = 0;
+  std::optional<double> room_bytes{};
+};
+
+struct RankSummary {
+  int rank = 0;
+  std::string host;
+  Throughput throughput;
+  Memory memory;
+  std::vector<CollectiveUse> collectives;
+  int attempt = 0;  ///< Its latest.
+  StepRow steady = StepRow::none();
+  std::optional<MemoryGrowth> growth;
+  RankState state;
+};
+
+struct BadLoss {
+  int rank = 0;
+  steps::LossHistory history;
+};
+
+struct Finding {
+  std::string kind{};
+  std::string message{};  ///< The evidence and the cost.
+  std::string next_step{};
+  std::optional<int> rank{};
+  std::optional<double> cost_s{};
+  std::optional<std::int64_t> cost_bytes{};
+  double weight = 0;  ///< Orders findings: the share of the run's time or memory that is at stake.
+};
+
+struct StepCounts {
+  std::int64_t count = 0;
+  std::int64_t redone = 0;
+  std::int64_t skipped = 0;
+  std::optional<double> median_s;
+  std::optional<double> p95_s;
+  std::optional<double> max_s;
+  double percentile_error = 0;
+  double lost_s = 0;  ///< The time of the steps that were later done again.
+};
+
+struct Summary {
+  std::string run_id;
+  Status status = Status::finished;
+  int world_size = 1;
+  std::vector<AttemptSummary> attempts;
+  std::vector<RankSummary> ranks;
+  std::vector<int> missing_ranks;          ///< Those with no log of the last attempt.
+  std::vector<CollectiveUse> collectives;  ///< Means over ranks.
+  StepCounts steps;
+  /// The steps after warm-up that were not scanned, added up over ranks; and the same one by one,
+  /// or a few thousand stretches of them.
+  StepRow steady = StepRow::none();
+  std::vector<StepRow> steady_series;
+  std::vector<StepRow> latest_steps;  ///< Up to a hundred.
+  std::vector<Stretch> history;       ///< Covers every completed step, in recorded order.
+  Waiting waiting;
+  std::optional<double> elapsed_s;
+  Throughput throughput;
+  std::optional<store::ModelNote> model;
+  std::optional<store::FrameworkNote> framework;
+  Memory memory;
+  SystemUse system;
+  Devices devices;
+  Flops flops;
+  std::vector<steps::Artifact> artifacts;
+  std::string config_json;
+  std::string environment_json;
+  std::vector<std::string> command;
+  std::vector<std::string> launch_command;
+  std::optional<double> launch_s;
+  std::vector<store::GapNote> gaps;
+  std::vector<Scan> scans;  ///< Of the fullest process that has any.
+  store::Figures<store::Trait> traits;
+  std::optional<BadLoss> bad_loss;
+  std::vector<Finding> findings;
+};
+
+/// Sees each completed step of the job, added up over its ranks.
+using StepVisitor = std::function<void(const StepRow& step, bool is_steady)>;
+
+/// Reads a run in one pass and in bounded memory. Throws Error if it cannot be read.
+Summary summarize(const store::RunFiles& run, const StepVisitor& visit = {});
+
+/// "backward of step 12", "evaluation, at step 12", for a Peak or Whereabouts.
+std::string place_of(const auto& at) {
+  const std::string step = "step " + format_count(at.step);
+  if (at.phase.empty()) return step;
+  if (at.in_step) return at.phase + " of " + step;
+  return at.step > 0 ? at.phase + ", at " + step : at.phase;
+}
+
+/// Wall time without `startup` and `shutdown`.
+inline double training_s(const Summary& summary) {
+  const Time& time = summary.throughput.time;
+  return time.wall_s - time.of("startup") - time.of("shutdown");
+}
+
+/// A scan's modules with their repeats added up, as in "layers.*.mlp". In the model's order.
+std::vector<ModuleUse> merge_repeats(const std::vector<ModuleUse>& modules);
+
+/// The run's configuration and its `world_size`: each value as JSON text, by its dotted path.
+std::map<std::string, std::string> settings_of(const Summary& summary);
+
+struct Progress {
+  std::int64_t step = 0;  ///< The last completed.
+  /// As the framework gave it, else `max_steps` or `total_steps` in the configuration.
+  std::optional<std::int64_t> planned_steps{};
+  /// At the recent pace, with as much evaluation and saving between steps as so far.
+  std::optional<double> left_s{};
+};
+
+Progress progress_of(const Summary& summary);
+
+}  // namespace stepscope::analyze

@@ -1,0 +1,88 @@
+// The results of `compare` and `plan` as JSON.
+#include "present/formats/formats.hpp"
+#include "present/phrases.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using analyze::Comparison;
+using analyze::Difference;
+
+Json difference_json(const Difference& figure) {
+  const std::optional<analyze::Interval>& interval = figure.interval;
+  return {{"a", or_null(figure.a)},
+          {"b", or_null(figure.b)},
+          {"change", or_null(figure.change())},
+          {"interval", interval ? Json::array({interval->low, interval->high}) : Json()},
+          {"significant", interval ? Json(figure.is_significant()) : Json()}};
+}
+
+Json bytes_json(const Difference& figure) {
+  const auto whole = [](std::optional<double> bytes) {
+    return bytes ? Json(std::llround(*bytes)) : Json();
+  };
+  return {{"a", whole(figure.a)}, {"b", whole(figure.b)}, {"change", or_null(figure.change())}};
+}
+
+Json run_json(const analyze::ComparedRun& run) {
+  return {{"run_id", run.run_id},
+          {"status", steps::name_of(run.status)},
+          {"steady_steps", run.steady_steps},
+          {"steady_tokens_per_second", or_null(run.steady_tokens_per_second)}};
+}
+
+Json setting_json(const std::optional<std::string>& text) {
+  return text ? Json::parse(*text) : Json();
+}
+
+}  // namespace
+
+std::string comparison_json(const Comparison& comparison) {
+  Json json = {{"schema", 1},
+               {"passed", comparison.passed()},
+               {"a", run_json(comparison.a)},
+               {"b", run_json(comparison.b)},
+               {"config", Json::array()},
+               {"step_s", difference_json(comparison.step_s)},
+               {"phases_s", Json::object()},
+               {"tokens_per_second", difference_json(comparison.tokens_per_second)},
+               {"samples_per_second", difference_json(comparison.samples_per_second)},
+               {"peak_bytes", bytes_json(comparison.peak_bytes)},
+               {"at_peak_bytes", Json::object()},
+               {"gates", Json::array()}};
+  for (const analyze::ConfigDifference& setting : comparison.config) {
+    json["config"].push_back(
+        {{"key", setting.key}, {"a", setting_json(setting.a)}, {"b", setting_json(setting.b)}});
+  }
+  for (const Difference& phase : comparison.phases_s) {
+    json["phases_s"][phase.name] = difference_json(phase);
+  }
+  for (const Difference& part : comparison.at_peak_bytes) {
+    json["at_peak_bytes"][part.name] = bytes_json(part);
+  }
+  for (const analyze::Gate& gate : comparison.gates) {
+    json["gates"].push_back({{"name", gate.name},
+                             {"limit", gate.limit},
+                             {"change", gate.change},
+                             {"passed", gate.passed}});
+  }
+  return dump_json(json, 2);
+}
+
+std::string plan_json(const analyze::Plan& plan) {
+  const Json json = {
+      {"schema", 1},
+      {"model",
+       {{"parameters", plan.parameters}, {"trainable_parameters", plan.trainable_parameters}}},
+      {"batch_size", plan.batch_size},
+      {"seq_len", plan.seq_len},
+      {"peak_bytes", steps::total(plan.forecast.at_peak)},
+      {"peak_phase", steps::kPhaseNames[steps::id_of(plan.forecast.peak_phase)]},
+      {"at_peak_bytes", categories_json(plan.forecast.at_peak)},
+      {"limit_bytes", or_null(plan.limit_bytes)},
+      {"max_batch_size", or_null(plan.max_batch_size)},
+      {"not_modelled", not_modelled(plan.shards)}};
+  return dump_json(json, 2) + "\n";
+}
+
+}  // namespace stepscope::present

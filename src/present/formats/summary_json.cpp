@@ -1,0 +1,279 @@
+#include "present/formats/formats.hpp"
+
+namespace stepscope::present {
+namespace {
+
+constexpr int kSchema = 1;
+
+Json time_json(const analyze::Time& time, const std::optional<analyze::DeviceTime>& device) {
+  Json phases = Json::object();
+  for (const auto& [name, seconds, inside_steps] : time.phases)
+    phases[name] = phases.value(name, 0.0) + seconds;
+  Json device_phases;
+  for (std::size_t i = 0; device && i < device->phases_s.size(); ++i) {
+    device_phases[steps::kPhaseNames[i]] = device->phases_s[i];
+  }
+  return {{"wall_s", time.wall_s},
+          {"launch_s", nullptr},
+          {"phases_s", phases},
+          {"device_phases_s", device_phases},
+          {"communication_s", or_null(time.communication_s)},
+          {"exposed_communication_s", or_null(time.exposed_communication_s)},
+          {"device_idle_s", or_null(device, &analyze::DeviceTime::idle_s)}};
+}
+
+Json tokens_json(const analyze::Throughput& work) {
+  return {{"slots", or_null(work.counts.slots)},
+          {"real", or_null(work.counts.real)},
+          {"supervised", or_null(work.counts.supervised)},
+          {"per_second", or_null(work.tokens_per_second())},
+          {"per_second_per_device", or_null(work.tokens_per_second_per_device())},
+          {"end_to_end_per_second", or_null(work.end_to_end_tokens_per_second())}};
+}
+
+Json steady_json(const steps::StepRow& steady) {
+  const auto known = [&steady](const steps::Figure& figure) {
+    return steady.steps > 0 ? figure.of_job(steady) : std::nullopt;
+  };
+  Json figures = Json::object();
+  for (const steps::Figure& figure : steps::catalogue()) {
+    if (const std::optional<double> value = known(figure)) figures[figure.key] = *value;
+  }
+  for (const auto& [name, ns] : steady.named) figures["phase/" + name + "_s"] = steady.mean_s(ns);
+  return {{"steps", steady.steps},
+          {"step_s", or_null(known(steps::kStepSeconds))},
+          {"tokens_per_second", or_null(known(steps::kTokensPerSecond))},
+          {"tokens_per_second_per_device", or_null(known(steps::kTokensPerSecondPerDevice))},
+          {"mfu", or_null(known(steps::kMfu))},
+          {"figures", figures}};
+}
+
+Json maxima_json(const steps::KnownBytes& bytes) {
+  Json json;
+  if (std::ranges::count(bytes, std::optional<std::int64_t>()) == std::ssize(bytes)) return json;
+  for (std::size_t i = 0; i < bytes.size(); ++i) json[steps::kCategoryNames[i]] = or_null(bytes[i]);
+  return json;
+}
+
+Json holders_json(const analyze::MemoryHolders& holders) {
+  return {{"allocated", holders.allocated},
+          {"cached", holders.cached},
+          {"outside_allocator", or_null(holders.outside_allocator)},
+          {"other_processes", or_null(holders.other_processes)},
+          {"used", holders.used}};
+}
+
+Json device_json(const analyze::DeviceUse& use) {
+  return {{"name", text_or_null(use.identity.name)},
+          {"uuid", text_or_null(use.identity.uuid)},
+          {"index", or_null(use.index)},
+          {"utilization", or_null(use.utilization.value())},
+          {"power_w", or_null(use.power_w.value())},
+          {"energy_j", or_null(use.energy_j)},
+          {"temperature_c", or_null(use.temperature_c)},
+          {"throttled_s", use.throttling ? Json(use.throttling->total_s()) : Json()},
+          {"memory_bytes", use.holders ? holders_json(*use.holders) : Json()}};
+}
+
+Json artifact_json(const steps::Artifact& artifact) {
+  const steps::ArtifactNote& note = artifact.note;
+  Json files = Json::array();
+  for (const steps::ArtifactFile& file : note.files) {
+    files.push_back({{"path", file.path},
+                     {"bytes", file.bytes},
+                     {"modified", format_utc(file.modified_ns)},
+                     {"sha256", text_or_null(file.sha256)}});
+  }
+  return {{"direction", note.made ? "made" : "used"},
+          {"kind", note.kind},
+          {"path", note.location},
+          {"revision", text_or_null(note.revision)},
+          {"attempt", artifact.attempt},
+          {"rank", artifact.rank},
+          {"step", note.step},
+          {"recorded", format_utc(note.wall_ns)},
+          {"bytes", note.listed ? Json(note.bytes) : Json()},
+          {"file_count", note.listed ? Json(note.file_count) : Json()},
+          {"files", std::move(files)}};
+}
+
+Json block_json(const analyze::LargeBlock& block) {
+  return {{"bytes", block.bytes},
+          {"category", steps::name_of(block.category)},
+          {"phase", block.birth_phase},
+          {"module", text_or_null(block.module)},
+          {"shape", block.dtype.empty() ? Json() : Json(block.shape)},
+          {"dtype", text_or_null(block.dtype)}};
+}
+
+Json scan_json(const analyze::Scan& scan) {
+  const auto module_json = [&scan](const analyze::ModuleUse& use) {
+    return Json{{"module", text_or_null(use.name)},
+                {"forward_s", use.forward_s},
+                {"backward_s", use.backward_s},
+                {"at_peak_bytes", scan.peak_bytes ? categories_json(use.at_peak) : Json()}};
+  };
+  return {{"step", scan.step},
+          {"rank", scan.rank},
+          {"peak_bytes", or_null(scan.peak_bytes)},
+          {"modules", list_of(scan.modules, module_json)}};
+}
+
+Json finding_json(const analyze::Finding& finding) {
+  return {{"kind", finding.kind},
+          {"message", finding.message},
+          {"next_step", finding.next_step},
+          {"rank", or_null(finding.rank)},
+          {"cost_s", or_null(finding.cost_s)},
+          {"cost_bytes", or_null(finding.cost_bytes)}};
+}
+
+Json memory_json(const analyze::Memory& memory, std::optional<std::int64_t> reserved_bytes) {
+  using Source = decltype(memory.source)::value_type;
+  const std::optional<analyze::Peak>& peak = memory.peak;
+
+  return {{"device", or_null(memory.source, &Source::device)},
+          {"method", peak ? or_null(memory.source, &Source::method) : Json()},
+          {"peak_bytes", or_null(peak, &analyze::Peak::bytes)},
+          {"peak_step", or_null(peak, &analyze::Peak::step)},
+          {"peak_phase", peak ? text_or_null(peak->phase) : Json()},
+          {"peak_rank", or_null(peak, &analyze::Peak::rank)},
+          {"at_peak_bytes", peak ? categories_json(peak->by_category) : Json()},
+          {"max_bytes", maxima_json(memory.max)},
+          {"after_init_bytes", or_null(memory.after_init_bytes)},
+          {"reserved_bytes", or_null(reserved_bytes)},
+          {"process_bytes", or_null(memory.process_bytes)},
+          {"limit_bytes", or_null(memory.limit_bytes)},
+          {"largest", peak ? list_of(peak->largest, block_json) : Json::array()}};
+}
+
+Json system_json(const analyze::SystemUse& use) {
+  const auto host = use.fullest.value_or(steps::Sample{}).figures;
+  return {{"cpu_s", or_null(use.cpu_s)},
+          {"read_bytes", or_null(use.read_bytes)},
+          {"written_bytes", or_null(use.written_bytes)},
+          {"memory_used_bytes", or_null(host.get(steps::SampleField::memory_used_bytes))},
+          {"memory_limit_bytes", or_null(host.get(steps::SampleField::memory_limit_bytes))}};
+}
+
+Json whereabouts_json(const analyze::Whereabouts& at) {
+  return {{"rank", at.rank},
+          {"step", at.step},
+          {"phase", at.phase},
+          {"micro_batch", at.micro_batch > 0 ? Json(at.micro_batch) : Json()},
+          {"batch_shape", at.batch_shape.empty() ? Json() : Json(at.batch_shape)},
+          {"memory_bytes", at.memory ? categories_json(at.memory->by_category) : Json()},
+          {"memory_total_bytes", or_null(at.memory, &steps::TensorBytes::total)}};
+}
+
+Json attempt_json(const analyze::AttemptSummary& attempt, const analyze::Devices& devices) {
+  const auto timed = devices.attempts.find(attempt.number);
+  return {{"status", steps::name_of(attempt.status)},
+          {"reason", text_or_null(attempt.reason)},
+          {"started", attempt.start_wall_ns > 0 ? Json(format_utc(attempt.start_wall_ns)) : Json()},
+          {"first_step", or_null(attempt.first_step)},
+          {"last_step", or_null(attempt.last_step)},
+          {"time", time_json(attempt.throughput.time, timed != devices.attempts.end()
+                                                          ? std::optional(timed->second)
+                                                          : std::nullopt)},
+          {"tokens", tokens_json(attempt.throughput)},
+          {"ended_in", attempt.ended_in ? whereabouts_json(*attempt.ended_in) : Json()}};
+}
+
+/// A mean over ranks is mostly whole, and then is written so.
+Json mean_json(double value) {
+  const std::int64_t whole = whole_number(value);
+  return std::abs(value - static_cast<double>(whole)) <= 1e-12 * std::abs(value) ? Json(whole)
+                                                                                 : Json(value);
+}
+
+Json collective_json(const analyze::CollectiveUse& use) {
+  return {{"op", use.op},
+          {"dtype", text_or_null(use.dtype)},
+          {"calls", mean_json(use.calls)},
+          {"bytes", mean_json(use.bytes)}};
+}
+
+Json rank_json(const analyze::RankSummary& rank, const analyze::DeviceUse* use) {
+  return {{"rank", rank.rank},
+          {"host", text_or_null(rank.host)},
+          {"status", steps::name_of(rank.state.status)},
+          {"last_step", rank.state.last_step},
+          {"time", time_json(rank.throughput.time, use != nullptr ? use->time : std::nullopt)},
+          {"tokens", tokens_json(rank.throughput)},
+          {"memory", memory_json(rank.memory, use != nullptr ? use->reserved_bytes : std::nullopt)},
+          {"collectives", list_of(rank.collectives, collective_json)},
+          {"device", use != nullptr ? device_json(*use) : Json()}};
+}
+
+Json gap_json(const steps::GapNote& gap) { return {{"what", gap.what}, {"why", gap.why}}; }
+
+}  // namespace
+
+Json categories_json(const std::optional<steps::BytesByCategory>& bytes) {
+  Json json;
+  for (std::size_t i = 0; bytes && i < bytes->size(); ++i)
+    json[steps::kCategoryNames[i]] = (*bytes)[i];
+  return json;
+}
+
+Json artifacts_json(std::span<const steps::Artifact> artifacts) {
+  return list_of(artifacts, artifact_json);
+}
+
+std::string summary_json(const analyze::Summary& summary) {
+  const analyze::Devices& devices = summary.devices;
+  const analyze::Throughput& work = summary.throughput;
+  const std::optional<steps::ModelNote>& model = summary.model;
+  Json json = Json::object();
+  json["schema"] = kSchema;
+  json["run_id"] = summary.run_id;
+  json["status"] = steps::name_of(summary.status);
+  json["world_size"] = summary.world_size;
+  json["attempts"] =
+      list_of(summary.attempts, [&](const auto& each) { return attempt_json(each, devices); });
+  json["steps"] = {{"count", summary.steps.count},
+                   {"redone", summary.steps.redone},
+                   {"skipped", summary.steps.skipped},
+                   {"median_s", or_null(summary.steps.median_s)},
+                   {"p95_s", or_null(summary.steps.p95_s)},
+                   {"max_s", or_null(summary.steps.max_s)},
+                   {"percentile_error", summary.steps.percentile_error}};
+  json["steady"] = steady_json(summary.steady);
+  json["time"] = time_json(work.time, devices.time);
+  json["time"]["elapsed_s"] = or_null(summary.elapsed_s);
+  json["time"]["launch_s"] = or_null(summary.launch_s);
+  json["samples"] = {{"count", or_null(work.counts.samples)},
+                     {"per_second", or_null(work.samples_per_second())}};
+  json["tokens"] = tokens_json(work);
+  json["model"] = {
+      {"parameters", or_null(model, &steps::ModelNote::parameters)},
+      {"trainable_parameters", or_null(model, &steps::ModelNote::trainable_parameters)}};
+  json["framework"] = nullptr;
+  if (const auto& framework = summary.framework) {
+    json["framework"] = {{"name", framework->name},
+                         {"trainer_class", text_or_null(framework->trainer_class)},
+                         {"version", text_or_null(framework->version)}};
+  }
+  json["memory"] = memory_json(summary.memory, devices.reserved_bytes);
+  json["system"] = system_json(summary.system);
+  json["flops"] = {{"total", or_null(summary.flops.total)},
+                   {"per_second", or_null(summary.flops.per_second)},
+                   {"mfu", or_null(summary.flops.mfu)}};
+  json["collectives"] = list_of(summary.collectives, collective_json);
+  json["ranks"] = list_of(
+      summary.ranks, [&](const auto& each) { return rank_json(each, devices.of_rank(each.rank)); });
+  json["missing_ranks"] = summary.missing_ranks;
+  json["findings"] = list_of(summary.findings, finding_json);
+  json["scans"] = list_of(summary.scans, scan_json);
+  json["artifacts"] = artifacts_json(summary.artifacts);
+  json["command"] = summary.command;
+  json["launch_command"] = summary.launch_s ? Json(summary.launch_command) : Json();
+  json["environment"] = parse_json(summary.environment_json, kMaxConfigDepth).value_or(Json());
+  json["config"] = parse_json(summary.config_json, kMaxConfigDepth).value_or(Json::object());
+  json["gaps"] = list_of(summary.gaps, gap_json);
+
+  return dump_json(json, 2);
+}
+
+}  // namespace stepscope::present

@@ -1,0 +1,129 @@
+#include <fmt/format.h>
+
+#include "analyze/findings/findings.hpp"
+#include "present/html/report.hpp"
+#include "present/html/report_sections.hpp"
+#include "present/html/report_style.hpp"
+
+namespace stepscope::present {
+namespace {
+
+std::string_view tone_of(Status status) {
+  if (status == Status::finished) return "good";
+  return status == Status::running ? "warn" : "fatal";
+}
+
+std::string header(const Summary& summary) {
+  std::string facts;
+  if (const std::optional<steps::ModelNote>& model = summary.model) {
+    facts = (model->name.empty() ? "" : model->name + " · ") +
+            parameters_phrase(model->parameters, model->trainable_parameters) + " · ";
+  }
+  facts += counted(summary.world_size, "rank");
+  if (summary.attempts.size() > 1)
+    facts += " · " + counted(std::ssize(summary.attempts), "attempt");
+  if (const std::int64_t start_ns = summary.attempts.front().start_wall_ns; start_ns > 0) {
+    facts += " · started " + format_utc(start_ns).substr(0, 16).replace(10, 1, " ") + " UTC";
+  }
+  return fmt::format(
+      R"(<header><h1>Run {}<span class="status {}">{}</span></h1><p class="note">{}</p></header>)",
+      escape(summary.run_id), tone_of(summary.status), steps::name_of(summary.status),
+      escape(facts));
+}
+
+std::string callout(std::string_view tone, std::string_view title, std::string_view text,
+                    const std::string& aside = {}) {
+  return fmt::format(R"(<article class="{}"><h3>{}</h3><p>{}</p>{}</article>)", tone, escape(title),
+                     escape(text), aside.empty() ? "" : "<p>" + escape(aside) + "</p>");
+}
+
+std::string verdict(const Summary& summary) {
+  std::string out;
+  const analyze::AttemptSummary& last = summary.attempts.back();
+  if (const std::string ending = ending_phrase(last, summary.world_size); !ending.empty()) {
+    std::string memory;
+    if (last.ended_in && last.ended_in->memory) {
+      const auto& [all, parts] = *last.ended_in->memory;
+      memory = "Last known memory:" + (parts ? "" : " " + format_bytes(all));
+      for (std::size_t i = 0; parts && i < parts->size(); ++i) {
+        memory += fmt::format("{} {} {}", i == 0 ? "" : ",", steps::kCategoryNames[i],
+                              format_bytes((*parts)[i]));
+      }
+    }
+    out += callout("fatal", "The run did not finish", "It ended " + ending, memory);
+  }
+  if (!summary.missing_ranks.empty()) {
+    out += callout("warn", "The job is not all here",
+                   "The figures are of the other ranks: " + missing_ranks_line(summary) + ".",
+                   "Next: if nodes wrote to disks of their own, give each one's directory.");
+  }
+  for (const analyze::Finding& finding : summary.findings) {
+    out += callout(finding.weight >= analyze::kFatal ? "fatal" : "warn", finding.kind,
+                   finding.message, "Next: " + finding.next_step);
+  }
+  return out.empty() ? callout("good", "No findings", all_clear(summary)) : out;
+}
+
+std::string headline_figures(const Summary& summary) {
+  std::string out;
+  const auto add = [&out](std::string_view label, const std::string& value) {
+    out += fmt::format(R"(<div><span class="note">{}</span><b>{}</b></div>)", label, value);
+  };
+  const analyze::Throughput& work = summary.throughput;
+  add("Steps", format_count(summary.steps.count));
+  add("Wall time", format_seconds(work.time.wall_s));
+  if (summary.steps.median_s) add("Median step", format_seconds(*summary.steps.median_s));
+  if (const std::optional<HeadlineRate> rate = headline_rate(summary)) {
+    add(fmt::format("{} {}", rate->is_steady ? "Steady" : "Overall", rate->unit),
+        format_rate(rate->value));
+  }
+  if (work.counts.slots && work.counts.real) {
+    const auto slots = static_cast<double>(*work.counts.slots);
+    add("Padding", format_percent(slots - static_cast<double>(*work.counts.real), slots));
+  }
+  if (const std::optional<double> mfu = steps::kMfu.of_job(summary.steady)) {
+    add("Steady MFU", format_share(*mfu, 1));
+  } else if (summary.flops.mfu) {
+    add("MFU", format_share(*summary.flops.mfu, 1));
+  }
+  if (summary.memory.peak) add("Peak memory", format_bytes(summary.memory.peak->bytes));
+  return R"(<div class="figures">)" + out + "</div>";
+}
+
+std::string gaps_html(const Summary& summary) {
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(summary.gaps.size());
+  for (const steps::GapNote& gap : summary.gaps)
+    rows.push_back({escape(gap.what), escape(gap.why)});
+  return rows.empty() ? "" : "<article>" + html::table("ll", {}, rows) + "</article>";
+}
+
+std::string section(std::string_view title, const std::string& body) {
+  return body.empty() ? "" : fmt::format("<section><h2>{}</h2>{}</section>\n", title, body);
+}
+
+}  // namespace
+
+std::string report_html(const steps::RunFiles& run) {
+  StepSeries series;
+  const Summary summary = analyze::summarize(run, std::bind_front(&StepSeries::add, &series));
+  return fmt::format(
+      R"(<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,"><title>{} · stepscope</title><style>{}</style></head>
+<body>{}<section id="verdict">{}{}</section>
+{}<footer class="note">stepscope {}</footer></body></html>
+)",
+      escape(summary.run_id), kReportStyle, header(summary), verdict(summary),
+      headline_figures(summary),
+      section("Time", time_html(summary, series)) +
+          section("Memory", memory_html(summary, series)) + section("Ranks", ranks_html(summary)) +
+          section("Metrics", metrics_html(summary, run)) +
+          section("System", system_html(summary, run)) +
+          section("Configuration", config_html(summary)) + section("Not known", gaps_html(summary)),
+      version());
+}
+
+}  // namespace stepscope::present

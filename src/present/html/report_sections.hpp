@@ -1,0 +1,44 @@
+// The bodies of the report's sections. Each is empty if the run has nothing for it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "present/html/chart.hpp"
+#include "present/html/html.hpp"
+#include "present/phrases.hpp"
+
+namespace stepscope::present {
+
+using html::card;
+using html::escape;
+using Rows = std::vector<std::vector<std::string>>;
+
+/// The job's steps, thinned for each chart that draws them.
+struct StepSeries {
+  void add(const StepRow& step, bool is_steady);
+
+  Thinned<StepRow> by_time;
+  Thinned<StepRow> by_rate;
+  Thinned<StepRow> by_memory;
+  double longest_steady_s = 0;
+  std::optional<std::int64_t> last_number;
+  bool is_in_order = true;
+};
+
+// report_figures.cpp
+std::string time_html(const Summary& summary, const StepSeries& series);
+std::string memory_html(const Summary& summary, const StepSeries& series);
+std::string ranks_html(const Summary& summary);
+
+// report_logged.cpp: what the lowest rank logged and sampled, which no Summary holds.
+std::string metrics_html(const Summary& summary, const steps::RunFiles& run);
+std::string system_html(const Summary& summary, const steps::RunFiles& run);
+std::string config_html(const Summary& summary);
+
+/// Cards in two columns.
+inline std::string side_by_side(const std::string& cards) {
+  return cards.empty() ? "" : R"(<div class="pair">)" + cards + "</div>";
+}
+
+}  // namespace stepscope::present

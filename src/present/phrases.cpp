@@ -1,0 +1,163 @@
+#include "present/phrases.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "analyze/findings/findings.hpp"
+
+namespace stepscope::present {
+
+std::string parameters_phrase(std::int64_t parameters, std::int64_t trainable) {
+  return fmt::format("{} parameters, {} trainable", format_count(parameters),
+                     parameters == trainable ? "all" : format_count(trainable));
+}
+
+std::optional<HeadlineRate> headline_rate(const Summary& summary) {
+  if (const auto rate = steps::kTokensPerSecond.of_job(summary.steady))
+    return {{*rate, "tokens/s"}};
+  if (const auto rate = summary.throughput.tokens_per_second()) return {{*rate, "tokens/s", false}};
+  if (const auto rate = steps::kSamplesPerSecond.of_job(summary.steady))
+    return {{*rate, "samples/s"}};
+  if (const auto rate = summary.throughput.samples_per_second())
+    return {{*rate, "samples/s", false}};
+  return std::nullopt;
+}
+
+std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size) {
+  std::string text;
+  if (const std::optional<analyze::Whereabouts>& at = attempt.ended_in) {
+    text = "in " + place_of(*at);
+    if (world_size > 1) text += fmt::format(" on rank {}", at->rank);
+    if (at->micro_batch > 1) text += fmt::format(", micro-batch {}", at->micro_batch);
+    if (!at->batch_shape.empty())
+      text += fmt::format(", batch {}", fmt::join(at->batch_shape, "×"));
+  }
+  if (attempt.reason.empty() && attempt.cause_status == Status::killed && !text.empty()) {
+    return text + ": the process was killed";
+  }
+  if (attempt.reason.empty()) return text;
+  return text + (text.empty() ? "" : ": ") + attempt.reason.substr(0, attempt.reason.find('\n'));
+}
+
+std::string all_clear(const Summary& summary) {
+  if (summary.status != Status::finished && summary.status != Status::running) {
+    return "Nothing in its time or memory explains how this run ended.";
+  }
+  if (summary.steady.steps < analyze::kFewestSteadySteps) {
+    return "Nothing looks wrong, but there are too few steps to judge its speed.";
+  }
+  return "This run looks healthy.";
+}
+
+std::string shape_phrase(const analyze::LargeBlock& block) {
+  if (block.shape.empty()) return block.dtype;
+  return fmt::format("{} {}", fmt::join(block.shape, "×"), block.dtype);
+}
+
+const analyze::Scan* main_scan(const Summary& summary) {
+  if (summary.scans.empty()) return nullptr;
+  const auto& peak = summary.memory.peak;
+  return &*std::ranges::max_element(summary.scans, {}, [&peak](const analyze::Scan& scan) {
+    return std::pair(peak && peak->scanned_step == scan.step, scan.peak_bytes);
+  });
+}
+
+std::vector<analyze::ModuleUse> costliest_modules(const analyze::Scan& scan, std::size_t count) {
+  std::vector<analyze::ModuleUse> modules = analyze::merge_repeats(scan.modules);
+  double all_s = 1e-12;
+  for (const analyze::ModuleUse& use : modules) all_s += use.forward_s + use.backward_s;
+  const double all_bytes = std::max(static_cast<double>(scan.peak_bytes.value_or(0)), 1.0);
+  std::ranges::stable_sort(modules, std::greater(), [&](const analyze::ModuleUse& use) {
+    return std::max((use.forward_s + use.backward_s) / all_s,
+                    static_cast<double>(steps::total(use.at_peak)) / all_bytes);
+  });
+  modules.resize(std::min(modules.size(), count));
+  return modules;
+}
+
+std::vector<std::string> device_row(int rank, const analyze::DeviceUse& use) {
+  return {std::to_string(rank),
+          use.identity.name + (use.index ? fmt::format(" #{}", *use.index) : ""),
+          or_dash(use.reserved_bytes, format_bytes),
+          or_dash(use.utilization.value(), [](double share) { return format_percent(share, 1); }),
+          or_dash(use.power_w.value(), [](double watts) { return fmt::format("{:.0f} W", watts); }),
+          or_dash(use.energy_j, [](double joules) { return format_rate(joules / 3600) + " Wh"; }),
+          or_dash(use.temperature_c, [](std::int64_t c) { return fmt::format("{} °C", c); }),
+          use.throttling ? format_seconds(use.throttling->total_s()) : "-"};
+}
+
+std::string holders_phrase(const Summary& summary) {
+  const int rank = summary.memory.peak ? summary.memory.peak->rank : summary.ranks.front().rank;
+  const analyze::DeviceUse* use = summary.devices.of_rank(rank);
+  if (use == nullptr || !use->holders) return {};
+  const analyze::MemoryHolders& held = *use->holders;
+  const std::string rest =
+      held.outside_allocator && held.other_processes
+          ? fmt::format("{} outside the allocator + {} other processes",
+                        format_bytes(*held.outside_allocator), format_bytes(*held.other_processes))
+          : format_bytes(held.used - held.allocated - held.cached) + " outside the allocator";
+  return fmt::format(
+      "{} in use{}{}: {} live + {} cached + {}", format_bytes(held.used),
+      use->identity.total_bytes > 0 ? " of " + format_bytes(use->identity.total_bytes) : "",
+      summary.world_size > 1 ? fmt::format(" on rank {}", rank) : "", format_bytes(held.allocated),
+      format_bytes(held.cached), rest);
+}
+
+std::vector<std::vector<std::string>> collective_rows(const Summary& summary) {
+  const double steps = std::max(static_cast<double>(summary.steps.count), 1.0);
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(summary.collectives.size());
+  for (const analyze::CollectiveUse& use : summary.collectives) {
+    rows.push_back({use.op, use.dtype, fmt::format("{:.4g}", use.calls / steps),
+                    use.dtype.empty() ? "" : format_bytes(whole_number(use.bytes / steps))});
+  }
+  return rows;
+}
+
+std::string communication_phrase(const Summary& summary) {
+  const double steps = std::max(static_cast<double>(summary.steps.count), 1.0);
+  const analyze::Time& time = summary.throughput.time;
+  if (!time.communication_s) return {};
+  std::string text = "under way for " + format_seconds(*time.communication_s / steps) + " a step";
+  if (time.exposed_communication_s) {
+    text += fmt::format(", {} of it not hidden by compute ({} of step time)",
+                        format_seconds(*time.exposed_communication_s / steps),
+                        format_percent(*time.exposed_communication_s, time.in_steps_s()));
+  }
+  return text;
+}
+
+std::string missing_ranks_line(const Summary& summary) {
+  constexpr int kMaxRanges = 8;
+  const std::vector<int>& missing = summary.missing_ranks;
+  if (missing.empty()) return {};
+  std::string list;
+  int ranges = 0;
+  for (std::size_t first = 0, last = 0; first < missing.size(); first = ++last) {
+    while (last + 1 < missing.size() && missing[last + 1] == missing[last] + 1) ++last;
+    if (ranges++ == kMaxRanges) {
+      list += ", ...";
+      break;
+    }
+    list += fmt::format("{}{}", list.empty() ? "" : ", ", missing[first]);
+    if (last > first) list += fmt::format("-{}", missing[last]);
+  }
+  return fmt::format("{} {} missing", missing.size() == 1 ? "rank" : "ranks",
+                     list + (missing.size() == 1 ? " is" : " are"));
+}
+
+std::vector<std::string> not_modelled(std::int64_t shards) {
+  std::vector<std::string> items = {
+      "the CUDA context, and the workspaces of cuBLAS, cuDNN and NCCL",
+      "the caching allocator's rounding and fragmentation",
+      "GPU kernels that keep other tensors than the CPU's do, above all attention with dropout",
+      "a brief extra copy of the trainable weights in torch's foreach optimizers",
+      "autocast, DDP's gradient buckets, torch.compile and quantization",
+      "the attention mask of a padded batch"};
+  if (shards > 1) {
+    items.emplace_back("FSDP's own buffers: the weights that it gathers are added by formula");
+  }
+  return items;
+}
+
+}  // namespace stepscope::present

@@ -1,0 +1,55 @@
+// The words and the choices that the terminal and the report share. A phrase is plain text, and is
+// empty if there is nothing to say.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "analyze/summary/summary.hpp"
+
+namespace stepscope::present {
+
+using analyze::Summary;
+using steps::StepRow;
+
+/// Where and why an attempt ended, to follow the word "ended".
+std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size);
+/// What to say of a run with no findings.
+std::string all_clear(const Summary& summary);
+/// "1,000 parameters, all trainable".
+std::string parameters_phrase(std::int64_t parameters, std::int64_t trainable);
+/// "4×512×32000 float32".
+std::string shape_phrase(const analyze::LargeBlock& block);
+
+/// The rate that a run is known by: of tokens, else of samples; over its steady steps, else over
+/// all of them.
+struct HeadlineRate {
+  double value = 0;
+  std::string_view unit;  ///< "tokens/s" or "samples/s".
+  bool is_steady = true;
+};
+std::optional<HeadlineRate> headline_rate(const Summary& summary);
+
+/// The scan that named the peak's allocations, else the fullest; null if there is none.
+const analyze::Scan* main_scan(const Summary& summary);
+/// Up to `count` of a scan's modules, repeats merged, that take the most time or memory.
+std::vector<analyze::ModuleUse> costliest_modules(const analyze::Scan& scan, std::size_t count);
+
+inline constexpr std::array kDeviceColumns = {"rank",  "name",   "reserved", "busy",
+                                              "power", "energy", "hottest",  "throttled"};
+std::vector<std::string> device_row(int rank, const analyze::DeviceUse& use);
+/// Who held the memory of the device with the highest peak.
+std::string holders_phrase(const Summary& summary);
+
+/// Operation, dtype, calls a step and size a step.
+std::vector<std::vector<std::string>> collective_rows(const Summary& summary);
+/// How long collectives take in a step.
+std::string communication_phrase(const Summary& summary);
+/// "ranks 2-3, 7 are missing".
+std::string missing_ranks_line(const Summary& summary);
+
+/// What a plan's forecast leaves out.
+std::vector<std::string> not_modelled(std::int64_t shards);
+
+}  // namespace stepscope::present

@@ -1,0 +1,51 @@
+#include <algorithm>
+
+#include "present/formats/formats.hpp"
+#include "present/terminal/views.hpp"
+#include "stepscope/recorded_run.hpp"
+
+namespace stepscope {
+
+RecordedRun::RecordedRun(const std::filesystem::path& directory)
+    : RecordedRun(gather({directory})) {}
+
+RecordedRun RecordedRun::gather(const std::vector<std::filesystem::path>& directories) {
+  if (directories.empty()) throw Error("no directory was given; name the one that holds the run");
+  RecordedRun run;
+  for (const std::filesystem::path& part : steps::gather_run(directories).directories) {
+    run.directories_.push_back(std::filesystem::absolute(part));
+  }
+  // Opening each log now refuses a foreign or newer file here, not at some later call.
+  for (const steps::LogFile& log : steps::list_logs(run.directories_)) {
+    const steps::Assembler checked(log);
+  }
+  return run;
+}
+
+std::string RecordedRun::summary_json() const {
+  return present::summary_json(analyze::summarize(directories_));
+}
+
+std::string RecordedRun::summary_text() const {
+  return present::summary_text(analyze::summarize(directories_), /*color=*/false);
+}
+
+std::vector<std::string> RecordedRun::series_names(int rank) const {
+  return steps::read_names(steps::logs_of_rank(directories_, rank)).series;
+}
+
+Series RecordedRun::series(std::string_view name, int rank) const {
+  if (std::optional<Series> series = steps::read_series(directories_, name, rank)) {
+    return std::move(*series);
+  }
+  constexpr std::size_t kNamesListed = 20;
+  const std::vector<std::string> names = series_names(rank);
+  std::string known = names.empty() ? "nothing was logged" : "choose from ";
+  for (std::size_t i = 0; i < std::min(names.size(), kNamesListed); ++i) {
+    known += (i > 0 ? ", " : "") + names[i];
+  }
+  if (names.size() > kNamesListed) known += ", ...";
+  throw Error(printable("this run has no series '" + std::string(name) + "'; " + known));
+}
+
+}  // namespace stepscope

@@ -1,0 +1,123 @@
+// The sections of `stepscope show` that answer a question, where the rest give figures.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyze/findings/findings.hpp"
+#include "present/terminal/sections.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using analyze::ModuleUse;
+
+constexpr std::size_t kBlocksListed = 6;
+constexpr std::size_t kModulesListed = 8;
+
+/// Of a longer list, half of this many are shown from each end.
+constexpr std::size_t kArtifactsListed = 12;
+
+std::string size_phrase(const steps::ArtifactNote& note) {
+  if (!note.listed) return {};
+  return format_bytes(note.bytes) +
+         (note.file_count == 1 ? "" : " in " + format_count(note.file_count) + " files");
+}
+
+}  // namespace
+
+std::string findings_section(const Summary& summary, bool color) {
+  if (summary.findings.empty()) {
+    const bool healthy = summary.status <= Status::running;
+    return paint("No findings.", healthy ? Style::green : Style::bold, color) + " " +
+           all_clear(summary) + "\n";
+  }
+  std::string text = paint("Findings", Style::bold, color) + "\n";
+  int number = 0;
+  for (const analyze::Finding& finding : summary.findings) {
+    const Style style = finding.weight >= analyze::kFatal ? Style::red : Style::yellow;
+    text += fmt::format("  {}. {}\n", ++number, paint(finding.kind, style, color)) +
+            wrap(finding.message, 5) + wrap("Next: " + finding.next_step, 5);
+  }
+  return text;
+}
+
+std::string last_seen_section(const Summary& summary, bool color) {
+  const std::optional<analyze::Whereabouts>& at = summary.attempts.back().ended_in;
+  if (!at || !at->memory) return {};
+  const auto& [all, by_category] = *at->memory;
+  Table table("lrl");
+  table.add({{"Last known memory", Style::bold}, {format_bytes(all)}});
+  for (std::size_t i = 0; by_category && i < by_category->size(); ++i) {
+    const std::int64_t bytes = (*by_category)[i];
+    table.add({{"  " + std::string(steps::kCategoryNames[i])},
+               {format_bytes(bytes)},
+               {bar(static_cast<double>(bytes) / static_cast<double>(all)), Style::cyan}});
+  }
+  return table.render(color);
+}
+
+std::string largest_section(const Summary& summary, bool color) {
+  const std::optional<analyze::Peak>& peak = summary.memory.peak;
+  if (!peak || peak->largest.empty()) return {};
+  const bool named = peak->scanned_step.has_value();
+  Table table("rllll");
+  table.add({{"Largest at peak", Style::bold},
+             {"category", Style::dim},
+             {"made in", Style::dim},
+             {named ? "module" : "", Style::dim},
+             {named ? "shape" : "", Style::dim}});
+  for (std::size_t i = 0; i < std::min(peak->largest.size(), kBlocksListed); ++i) {
+    const analyze::LargeBlock& block = peak->largest[i];
+    table.add({{format_bytes(block.bytes)},
+               {std::string(steps::name_of(block.category))},
+               {block.birth_phase},
+               {block.module},
+               {shape_phrase(block)}});
+  }
+  return table.render(color);
+}
+
+std::string modules_section(const Summary& summary, bool color) {
+  const analyze::Scan* scan = main_scan(summary);
+  if (scan == nullptr || scan->modules.empty()) return {};
+  Table table("lrrr");
+  table.add({{fmt::format("Modules in step {}", scan->step), Style::bold},
+             {"forward", Style::dim},
+             {"backward", Style::dim},
+             {"at peak", Style::dim}});
+  for (const ModuleUse& use : costliest_modules(*scan, kModulesListed)) {
+    table.add({{"  " + (use.name.empty() ? "(no module)" : use.name)},
+               {format_seconds(use.forward_s)},
+               {format_seconds(use.backward_s)},
+               {scan->peak_bytes ? format_bytes(steps::total(use.at_peak)) : "-"}});
+  }
+  return table.render(color);
+}
+
+std::string artifacts_section(const Summary& summary, bool color) {
+  const std::vector<steps::Artifact>& artifacts = summary.artifacts;
+  if (artifacts.empty()) return {};
+  Table table("llrrl");
+  table.add({{"Artifacts", Style::bold},
+             {"kind", Style::dim},
+             {"step", Style::dim},
+             {"size", Style::dim},
+             {"path", Style::dim}});
+  for (std::size_t i = 0; i < artifacts.size(); ++i) {
+    if (i == kArtifactsListed / 2 && artifacts.size() > kArtifactsListed) {
+      const std::size_t left_out = artifacts.size() - kArtifactsListed;
+      table.add(
+          {{"  ..."}, {}, {}, {}, {std::to_string(left_out) + " more in --json", Style::dim}});
+      i += left_out;
+    }
+    const steps::ArtifactNote& note = artifacts[i].note;
+    table.add({{note.made ? "  made" : "  used"},
+               {note.kind},
+               {format_count(note.step)},
+               {size_phrase(note)},
+               {note.location}});
+  }
+  return table.render(color);
+}
+
+}  // namespace stepscope::present

@@ -1,0 +1,112 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "present/terminal/views.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using analyze::Comparison;
+using analyze::Difference;
+using Format = std::string (*)(double);
+
+constexpr std::size_t kMaxSettingsListed = 30;
+constexpr std::size_t kSettingColumns = 36;
+
+std::string format_change(double share) { return fmt::format("{:+.1f}%", 100 * share); }
+
+std::string format_size(double bytes) { return format_bytes(std::llround(bytes)); }
+
+Table::Cell verdict(const Difference& figure, bool more_is_better) {
+  if (!figure.interval) return {};
+  if (!figure.is_significant()) return {"within noise", Style::dim};
+  return (figure.b > figure.a) == more_is_better ? Table::Cell{"faster", Style::green}
+                                                 : Table::Cell{"slower", Style::red};
+}
+
+void add_row(Table& table, const std::string& indent, const Difference& figure, Format format,
+             bool more_is_better = false) {
+  if (!figure.a && !figure.b) return;
+  const std::optional<double> change = figure.change();
+  table.add({{indent + figure.name},
+             {figure.a ? format(*figure.a) : "-"},
+             {figure.b ? format(*figure.b) : "-"},
+             {change ? format_change(*change) : ""},
+             {figure.interval ? format_change(figure.interval->low) + " to " +
+                                    format_change(figure.interval->high)
+                              : "",
+              Style::dim},
+             verdict(figure, more_is_better)});
+}
+
+std::string figures_section(const Comparison& comparison, bool color) {
+  Table table("lrrrrl");
+  table.add({{"Speed", Style::bold},
+             {"A", Style::dim},
+             {"B", Style::dim},
+             {"change", Style::dim},
+             {"95% interval", Style::dim}});
+  add_row(table, "  ", comparison.step_s, format_seconds);
+  for (const Difference& phase : comparison.phases_s) add_row(table, "    ", phase, format_seconds);
+  add_row(table, "  ", comparison.tokens_per_second, format_rate, /*more_is_better=*/true);
+  add_row(table, "  ", comparison.samples_per_second, format_rate, /*more_is_better=*/true);
+  if (comparison.peak_bytes.a || comparison.peak_bytes.b) {
+    table.add({});
+    table.add({{"Memory", Style::bold}});
+    add_row(table, "  ", comparison.peak_bytes, format_size);
+    for (const Difference& part : comparison.at_peak_bytes)
+      add_row(table, "    ", part, format_size);
+  }
+  return table.render(color);
+}
+
+std::string config_section(const Comparison& comparison, bool color) {
+  if (comparison.config.empty()) return "The configurations are the same.\n";
+  Table table("lll");
+  table.add({{"Configuration", Style::bold}, {"A", Style::dim}, {"B", Style::dim}});
+  const std::size_t listed = std::min(comparison.config.size(), kMaxSettingsListed);
+  for (std::size_t i = 0; i < listed; ++i) {
+    const analyze::ConfigDifference& setting = comparison.config[i];
+    table.add({{"  " + shorten(setting.key, 2 * kSettingColumns)},
+               {shorten(setting.a.value_or("-"), kSettingColumns)},
+               {shorten(setting.b.value_or("-"), kSettingColumns)}});
+  }
+  const std::size_t more = comparison.config.size() - listed;
+  return table.render(color) + (more > 0 ? fmt::format("  and {} more, in --json\n", more) : "");
+}
+
+std::string gate_line(const analyze::Gate& gate, bool color) {
+  std::string_view relation = "within";
+  if (gate.change > gate.limit) relation = gate.passed ? "which may be noise, against" : "over";
+  return fmt::format(
+      "{} {} {}, {} the limit of {:g}%\n",
+      gate.passed ? paint("Passed:", Style::green, color) : paint("Failed:", Style::red, color),
+      gate.figure, format_change(gate.change), relation, 100 * gate.limit);
+}
+
+}  // namespace
+
+std::string comparison_text(const Comparison& comparison, bool color) {
+  Table runs("llll");
+  for (const auto& [label, run] : {std::pair("A", comparison.a), std::pair("B", comparison.b)}) {
+    runs.add({{label, Style::bold},
+              {run.run_id},
+              {std::string(steps::name_of(run.status)), style_of(run.status)},
+              {counted(run.steady_steps, "step") + " after warm-up" +
+               (run.steady_tokens_per_second
+                    ? ", at " + format_rate(*run.steady_tokens_per_second) + " tokens/s"
+                    : "")}});
+  }
+  std::string text = runs.render(color) + "\n" + config_section(comparison, color) + "\n" +
+                     figures_section(comparison, color);
+  if (!comparison.step_s.interval) {
+    text += fmt::format("\nTelling a change from noise takes {} steps after warm-up in each run.\n",
+                        analyze::kFewestObservations);
+  }
+  if (!comparison.gates.empty()) text += '\n';
+  for (const analyze::Gate& gate : comparison.gates) text += gate_line(gate, color);
+  return text;
+}
+
+}  // namespace stepscope::present

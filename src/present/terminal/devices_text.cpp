@@ -1,0 +1,80 @@
+// The sections of `stepscope show` about compute and devices.
+#include <fmt/format.h>
+
+#include <span>
+
+#include "present/terminal/sections.hpp"
+
+namespace stepscope::present {
+namespace {
+
+using analyze::DeviceTime;
+
+constexpr std::size_t kMaxDevicesListed = 16;
+
+/// "989 TFLOP", "1.50 GFLOP".
+std::string format_flops(double flops) {
+  constexpr std::array kPrefixes = {"", "k", "M", "G", "T", "P", "E", "Z", "Y"};
+  std::size_t prefix = 0;
+  for (; flops >= 999.5 && prefix + 1 < kPrefixes.size(); ++prefix) flops /= 1000;
+  const int decimals = (flops < 9.995 ? 1 : 0) + (flops < 99.95 ? 1 : 0);
+  return fmt::format("{:.{}f} {}FLOP", flops, decimals, kPrefixes[prefix]);
+}
+
+std::string time_table(const DeviceTime& time, bool color) {
+  Table table("lrrl");
+  table.add({{"Device time", Style::bold}, {"total", Style::dim}, {"share", Style::dim}});
+  const auto add = [&](std::string_view name, double seconds, Style style) {
+    table.add({{"  " + std::string(name)},
+               {format_seconds(seconds)},
+               {format_share(seconds, time.total_s())},
+               {time.total_s() > 0 ? bar(seconds / time.total_s()) : "", style}});
+  };
+  for (steps::PhaseId phase = 0; phase < steps::kStepPhaseCount; ++phase) {
+    add(steps::kPhaseNames[phase], time.phases_s[phase], Style::cyan);
+  }
+  add("of all that, idle", time.idle_s, Style::dim);
+  return table.render(color);
+}
+
+}  // namespace
+
+std::string flops_section(const analyze::Summary& summary, bool color) {
+  const analyze::Flops& flops = summary.flops;
+  if (!flops.total) return {};
+  std::string text = paint("Compute", Style::bold, color) + "\n  " + format_flops(*flops.total);
+  if (flops.per_second) text += ", " + format_flops(*flops.per_second) + "/s in steps";
+  if (flops.mfu && flops.peak) {
+    text += fmt::format(", MFU {} of {}/s a device", format_share(*flops.mfu, 1),
+                        format_flops(*flops.peak));
+  }
+  return text + "\n";
+}
+
+std::string devices_section(const Summary& summary, bool color) {
+  const analyze::Devices& devices = summary.devices;
+  if (devices.ranks.empty()) return {};
+  Table table("llrrrrrr");
+  std::vector<Table::Cell> titles{{"Devices", Style::bold}};
+  for (const char* title : std::span(kDeviceColumns).subspan(1))
+    titles.push_back({title, Style::dim});
+  table.add(std::move(titles));
+  std::size_t listed = 0;
+  for (const auto& [rank, use] : devices.ranks) {
+    if (listed++ == kMaxDevicesListed) break;
+    std::vector<Table::Cell> cells;
+    for (std::string& text : device_row(rank, use)) cells.push_back({std::move(text)});
+    cells[0].text.insert(0, "  rank ");
+    table.add(std::move(cells));
+  }
+  std::string text = table.render(color);
+  if (const std::size_t count = devices.ranks.size(); count > kMaxDevicesListed) {
+    text += fmt::format("  and {} more, in --json\n", count - kMaxDevicesListed);
+  }
+  if (const std::string holders = holders_phrase(summary); !holders.empty()) {
+    text += wrap(holders, 2);
+  }
+  return devices.time ? time_table(*devices.time, color) + "\n" + text : text;
+}
+
+}  // namespace stepscope::present

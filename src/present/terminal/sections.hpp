@@ -1,0 +1,26 @@
+// The sections of `stepscope show` that have files of their own. Each is empty if it has nothing to
+// say.
+#pragma once
+
+#include "present/phrases.hpp"
+#include "present/terminal/views.hpp"
+
+namespace stepscope::present {
+
+// answers_text.cpp
+std::string findings_section(const Summary& summary, bool color);
+/// What was in memory when a run died.
+std::string last_seen_section(const Summary& summary, bool color);
+std::string largest_section(const Summary& summary, bool color);
+std::string modules_section(const Summary& summary, bool color);
+std::string artifacts_section(const Summary& summary, bool color);
+
+// devices_text.cpp
+std::string flops_section(const Summary& summary, bool color);
+std::string devices_section(const Summary& summary, bool color);
+
+// ranks_text.cpp
+std::string collectives_section(const Summary& summary, bool color);
+std::string ranks_section(const Summary& summary, bool color);
+
+}  // namespace stepscope::present

@@ -1,0 +1,255 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "present/terminal/sections.hpp"
+
+namespace stepscope::present {
+namespace {
+
+std::string byte_share(std::int64_t part, std::int64_t whole) {
+  return format_share(static_cast<double>(part), static_cast<double>(whole));
+}
+
+std::string steps_phrase(const Summary& summary) {
+  const analyze::StepCounts& steps = summary.steps;
+  std::vector<std::string> notes;
+  if (steps.median_s) notes.push_back("median " + format_seconds(*steps.median_s));
+  if (steps.redone > 0) notes.push_back(format_count(steps.redone) + " redone");
+  if (steps.skipped > 0) notes.push_back(format_count(steps.skipped) + " skipped");
+  return fmt::format("{} in {}{}", counted(steps.count, "step"),
+                     format_seconds(summary.throughput.time.wall_s),
+                     notes.empty() ? "" : fmt::format(" ({})", fmt::join(notes, ", ")));
+}
+
+/// "Steady: 115,000 tokens/s, 71.2 ms a step, MFU 38.0%, over 25 steps after warm-up".
+std::string steady_line(const Summary& summary, bool color) {
+  const StepRow& steady = summary.steady;
+  if (steady.steps == 0) return {};
+  std::string text = "Steady: ";
+  if (const std::optional<HeadlineRate> rate = headline_rate(summary); rate && rate->is_steady) {
+    text += paint(fmt::format("{} {}", format_rate(rate->value), rate->unit), Style::bold, color) +
+            ", ";
+  }
+  text += format_seconds(steady.step_s()) + " a step, ";
+  if (const auto mfu = steps::kMfu.of_job(steady)) text += "MFU " + format_share(*mfu, 1) + ", ";
+  return text + "over " + counted(steady.steps, "step") + " after warm-up\n";
+}
+
+std::string summary_heading(const Summary& summary, bool color) {
+  std::string text =
+      fmt::format("{}  {}  {}\n", paint("Run " + summary.run_id, Style::bold, color),
+                  paint(steps::name_of(summary.status), style_of(summary.status), color),
+                  steps_phrase(summary));
+  const std::string ending = ending_phrase(summary.attempts.back(), summary.world_size);
+  if (!ending.empty()) text += paint("Ended " + ending, Style::red, color) + "\n";
+  if (const std::optional<steps::ModelNote>& model = summary.model) {
+    text += (model->name.empty() ? "" : printable(model->name) + ": ") +
+            parameters_phrase(model->parameters, model->trainable_parameters) + "\n";
+  }
+  return text + steady_line(summary, color);
+}
+
+std::string time_section(const Summary& summary, bool color) {
+  const analyze::Time& time = summary.throughput.time;
+  const auto steps = static_cast<double>(summary.steps.count);
+  Table table("lrrrl");
+  table.add({{"Time", Style::bold},
+             {"total", Style::dim},
+             {"per step", Style::dim},
+             {"share", Style::dim}});
+  for (const analyze::PhaseTime& phase : time.phases) {
+    if (phase.seconds <= 0 && !(phase.inside_steps && steps > 0)) continue;
+    table.add({{"  " + phase.name},
+               {format_seconds(phase.seconds)},
+               {phase.inside_steps && steps > 0 ? format_seconds(phase.seconds / steps) : ""},
+               {format_share(phase.seconds, time.wall_s)},
+               {bar(phase.seconds / time.wall_s), phase.inside_steps ? Style::cyan : Style::dim}});
+  }
+  if (summary.attempts.size() > 1 && summary.elapsed_s) {
+    table.add({{"  start to end"}, {format_seconds(*summary.elapsed_s)}});
+  }
+  if (summary.launch_s) table.add({{"  whole launch"}, {format_seconds(*summary.launch_s)}});
+  return table.render(color);
+}
+
+std::string tokens_section(const Summary& summary, bool color) {
+  const analyze::Throughput& work = summary.throughput;
+  const TokenCounts& counts = work.counts;
+  if (!counts.samples && !counts.slots && !counts.real) return {};
+  Table table("lrl");
+  table.add({{counts.slots || counts.real ? "Tokens" : "Samples", Style::bold}});
+  if (counts.slots) {
+    const std::int64_t padded = wrapping_subtract(*counts.slots, counts.real.value_or(0));
+    const std::string padding = counts.real ? byte_share(padded, *counts.slots) + " padding" : "";
+    table.add({{"  slots"}, {format_count(*counts.slots)}, {padding}});
+  }
+  if (counts.real) {
+    std::string rates = or_dash(work.tokens_per_second(), format_rate) + "/s in steps, ";
+    if (summary.world_size > 1) {
+      rates += or_dash(work.tokens_per_second_per_device(), format_rate) + "/s per device, ";
+    }
+    rates += or_dash(work.end_to_end_tokens_per_second(), format_rate) + "/s end to end";
+    table.add({{"  real"}, {format_count(*counts.real)}, {rates}});
+  }
+  if (counts.supervised) table.add({{"  supervised"}, {format_count(*counts.supervised)}});
+  if (counts.samples) {
+    table.add({{"  samples"},
+               {format_count(*counts.samples)},
+               {or_dash(work.samples_per_second(), format_rate) + "/s in steps"}});
+  }
+  return table.render(color);
+}
+
+std::string memory_section(const Summary& summary, bool color) {
+  const analyze::Memory& memory = summary.memory;
+  std::string text;
+  if (memory.peak && memory.source) {
+    const analyze::Peak& peak = *memory.peak;
+    Table table("lrrrl");
+    if (peak.by_category) {
+      table.add({{"Memory", Style::bold},
+                 {"at peak", Style::dim},
+                 {"own max", Style::dim},
+                 {"share", Style::dim}});
+    } else {
+      table.add({{"Memory", Style::bold}});
+    }
+    for (std::size_t i = 0; peak.by_category && i < peak.by_category->size(); ++i) {
+      const std::int64_t bytes = (*peak.by_category)[i];
+      table.add({{"  " + std::string(steps::kCategoryNames[i])},
+                 {format_bytes(bytes)},
+                 {or_dash(memory.max[i], format_bytes)},
+                 {byte_share(bytes, peak.bytes)},
+                 {bar(static_cast<double>(bytes) / static_cast<double>(peak.bytes)), Style::cyan}});
+    }
+    text = table.render(color) +
+           fmt::format("  peak {} on {}{} in {} ({})\n",
+                       paint(format_bytes(peak.bytes), Style::bold, color),
+                       printable(memory.source->device),
+                       summary.world_size > 1 ? fmt::format(" of rank {}", peak.rank) : "",
+                       printable(place_of(peak)), printable("method: " + memory.source->method));
+    if (memory.after_init_bytes) {
+      text += "  " + format_bytes(*memory.after_init_bytes) + " after initialisation\n";
+    }
+  } else if (memory.process_bytes) {
+    text = paint("Memory", Style::bold, color) + "\n";
+  }
+  if (memory.process_bytes) {
+    text += "  process " + format_bytes(*memory.process_bytes) + " resident";
+    if (const std::optional<steps::Sample>& host = summary.system.fullest) {
+      const std::int64_t limit = host->figures.or_zero(steps::SampleField::memory_limit_bytes);
+      if (const auto used = host->figures.get(steps::SampleField::memory_used_bytes)) {
+        text += fmt::format("; host memory reached {} of {}", byte_share(*used, limit),
+                            format_bytes(limit));
+      }
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+std::string attempts_section(const Summary& summary, bool color) {
+  if (summary.attempts.size() < 2) return {};
+  Table table("llrrrl");
+  table.add({{"Attempts", Style::bold},
+             {"status", Style::dim},
+             {"steps", Style::dim},
+             {"time", Style::dim},
+             {"tokens/s", Style::dim}});
+  int number = 0;
+  for (const analyze::AttemptSummary& attempt : summary.attempts) {
+    table.add({{fmt::format("  {}", ++number)},
+               {std::string(steps::name_of(attempt.status)), style_of(attempt.status)},
+               {attempt.first_step && attempt.last_step
+                    ? fmt::format("{}-{}", *attempt.first_step, *attempt.last_step)
+                    : "-"},
+               {format_seconds(attempt.throughput.time.wall_s)},
+               {or_dash(attempt.throughput.tokens_per_second(), format_rate)},
+               {ending_phrase(attempt, summary.world_size)}});
+  }
+  return table.render(color);
+}
+
+std::string gaps_section(const Summary& summary, bool color) {
+  if (summary.gaps.empty()) return {};
+  Table table("ll");
+  table.add({{"Not known", Style::bold}});
+  for (const steps::GapNote& gap : summary.gaps)
+    table.add({{"  " + gap.what}, {gap.why, Style::dim}});
+  return table.render(color);
+}
+
+/// The largest parts of a whole, as "name share, name share".
+std::string largest_parts(std::vector<std::pair<double, std::string>> parts, double whole) {
+  constexpr std::size_t kShown = 4;
+  std::ranges::sort(parts, std::greater());
+  std::vector<std::string> words;
+  for (const auto& [size, name] : parts) {
+    if (words.size() == kShown || size < whole / 200) break;
+    words.push_back(fmt::format("{} {:.0f}%", printable(name), 100 * size / whole));
+  }
+  return fmt::format("{}", fmt::join(words, ", "));
+}
+
+/// A path as it can be pasted into a shell.
+std::string shell_word(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::string relative = std::filesystem::proximate(path, error);
+  std::string text = error || relative.starts_with("..") ? path.string() : relative;
+  if (text.find_first_of(" '\"$&;|<>()*?[]#!`\\{}~") == std::string::npos) return text;
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace
+
+std::string summary_text(const Summary& summary, bool color) {
+  std::string text = summary_heading(summary, color);
+  for (const auto section :
+       {findings_section, last_seen_section, time_section, tokens_section, flops_section,
+        memory_section, largest_section, modules_section, devices_section, attempts_section,
+        collectives_section, ranks_section, artifacts_section, gaps_section}) {
+    if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
+  }
+  return text;
+}
+
+std::string brief_text(const Summary& summary, const std::filesystem::path& run) {
+  const analyze::Throughput& work = summary.throughput;
+  std::string text =
+      fmt::format("stepscope: {}, {}", steps::name_of(summary.status), steps_phrase(summary));
+  if (const std::optional<HeadlineRate> rate = headline_rate(summary)) {
+    text += fmt::format(", {} {}{}", format_rate(rate->value), rate->unit,
+                        rate->is_steady ? " steady" : "");
+  }
+  std::vector<std::pair<double, std::string>> parts;
+  parts.reserve(work.time.phases.size());
+  for (const analyze::PhaseTime& phase : work.time.phases)
+    parts.emplace_back(phase.seconds, phase.name);
+  if (work.time.wall_s > 0) text += "\n  time    " + largest_parts(parts, work.time.wall_s);
+  if (const std::optional<analyze::Peak>& peak = summary.memory.peak) {
+    parts.clear();
+    for (std::size_t i = 0; peak->by_category && i < peak->by_category->size(); ++i) {
+      parts.emplace_back(static_cast<double>((*peak->by_category)[i]), steps::kCategoryNames[i]);
+    }
+    text += "\n  memory  " + format_bytes(peak->bytes) + " at peak";
+    if (!parts.empty()) text += ": " + largest_parts(parts, static_cast<double>(peak->bytes));
+  }
+  for (const analyze::Finding& finding : summary.findings) {
+    text += "\n  found   " + finding.kind + ": " + printable(finding.message);
+  }
+  return text + "\n  more    stepscope show " + printable(shell_word(run)) + "\n";
+}
+
+std::string closing_text(const steps::RunFiles& run) {
+  constexpr std::uint64_t kMostBytes = std::uint64_t{1} << 30;  // A few seconds of reading.
+  if (steps::size_of(steps::list_logs(run)) <= kMostBytes)
+    return brief_text(analyze::summarize(run), run.directory());
+  return "stepscope: for this long run's summary, run: stepscope show " +
+         printable(shell_word(run.directory())) + "\n";
+}
+
+}  // namespace stepscope::present

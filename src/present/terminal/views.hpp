@@ -1,0 +1,32 @@
+// What the commands print for a person at a terminal.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "analyze/compare/comparison.hpp"
+#include "analyze/plan/plan.hpp"
+#include "present/terminal/table.hpp"
+
+namespace stepscope::present {
+
+/// What `stepscope show` prints.
+std::string summary_text(const analyze::Summary& summary, bool color);
+/// The few lines that are printed when training ends.
+std::string brief_text(const analyze::Summary& summary, const std::filesystem::path& run);
+/// The same for a training process to print; if the run would take long to read, how to see it.
+std::string closing_text(const steps::RunFiles& run);
+
+struct Screen {
+  std::size_t columns = 100;
+  std::size_t rows = 1000;
+  bool color = false;
+};
+
+/// One frame of `stepscope top`, cut to fit the screen.
+std::string top_text(const analyze::Summary& summary, const Screen& screen);
+
+std::string comparison_text(const analyze::Comparison& comparison, bool color);
+std::string plan_text(const analyze::Plan& plan, bool color);
+
+}  // namespace stepscope::present

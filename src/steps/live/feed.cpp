@@ -1,0 +1,73 @@
+#include "steps/live/feed.hpp"
+
+#include <chrono>
+
+namespace stepscope::steps {
+
+Feed::Feed(RunFiles run, int rank, std::uint64_t skipped_rows)
+    : run_(std::move(run)),
+      rank_(rank),
+      rows_to_skip_(skipped_rows),
+      attempt_(std::make_unique<TrackerRows>(store::logs_of_rank(run_, rank).front(), outbox_)) {}
+
+std::optional<LogFile> Feed::next_log() const {
+  for (const LogFile& log : store::logs_of_rank(run_, rank_)) {
+    if (log.attempt > attempt_->log().process.attempt) return log;
+  }
+  return std::nullopt;
+}
+
+bool Feed::advance() {
+  if (attempt_->is_read()) {
+    const std::optional<LogFile> next = next_log();
+    if (!next) return false;
+    earlier_bytes_ += attempt_->bytes_read();
+    attempt_ = std::make_unique<TrackerRows>(*next, outbox_);
+    status_ = Status::running;
+  } else if (status_ != Status::running) {
+    attempt_->advance();
+    // The end record may have been in the ring, or written just before the process was looked for.
+    if (const auto& end = attempt_->log().end) status_ = end->status;
+  } else if (!attempt_->follow()) {
+    const auto now = std::chrono::system_clock::now().time_since_epoch();
+    status_ = attempt_->log().status(now / std::chrono::nanoseconds(1));
+    if (status_ == Status::running && next_log()) status_ = Status::killed;
+    return status_ != Status::running;
+  }
+  return true;
+}
+
+std::vector<TrackerRow> Feed::read(std::size_t max_points) {
+  std::vector<TrackerRow> rows;
+  std::size_t points = 0;
+  while (!outbox_.rows.empty() || advance()) {
+    if (outbox_.rows.empty()) continue;
+    if (rows_to_skip_ > 0) {
+      --rows_to_skip_;
+    } else {
+      points += outbox_.rows.front().points.size();
+      if (points > max_points && !rows.empty()) break;
+      rows.push_back(std::move(outbox_.rows.front()));
+    }
+    outbox_.rows.pop_front();
+  }
+  return rows;
+}
+
+void Feed::read_present(const std::function<void(const std::vector<TrackerRow>&)>& visit,
+                        bool is_live) {
+  constexpr std::size_t kPointsAtOnce = 10'000;
+  for (const std::uint64_t end = total_bytes(); !is_live || bytes_read() <= end;) {
+    const std::vector<TrackerRow> rows = read(kPointsAtOnce);
+    if (rows.empty()) return;
+    visit(rows);
+  }
+}
+
+Status Feed::status() const {
+  return attempt_->is_read() && outbox_.rows.empty() ? status_ : Status::running;
+}
+
+std::uint64_t Feed::total_bytes() const { return size_of(store::logs_of_rank(run_, rank_)); }
+
+}  // namespace stepscope::steps

@@ -1,0 +1,53 @@
+#include "steps/loss_history.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/limits.hpp"
+
+namespace stepscope::steps {
+namespace {
+
+constexpr std::size_t kMaxHistories = 64;
+
+std::string lower_case(std::string text) {
+  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return text;
+}
+
+}  // namespace
+
+void LossHistories::add(const store::SeriesGroup& group) {
+  if (group.id >= kMaxSeriesGroups) return;
+  if (group.id < columns_by_group_.size()) columns_by_group_[group.id].clear();
+  for (std::size_t index = 0; index < group.names.size(); ++index) {
+    const std::string name = lower_case(group.names[index]);
+    const bool is_norm = name.ends_with("grad_norm");
+    const bool is_loss = name.ends_with("loss") || name.starts_with("loss/");
+    if (!is_norm && !is_loss) continue;
+    const auto history = static_cast<std::size_t>(
+        std::ranges::find(histories_, group.names[index], &LossHistory::name) - histories_.begin());
+    if (history == kMaxHistories) continue;
+    if (history == histories_.size()) histories_.push_back({group.names[index], is_norm});
+    if (group.id >= columns_by_group_.size()) columns_by_group_.resize(group.id + 1);
+    columns_by_group_[group.id].push_back({index, history});
+  }
+}
+
+void LossHistories::add(const store::Values& values) {
+  if (values.group >= columns_by_group_.size()) return;
+  for (const Column& column : columns_by_group_[values.group]) {
+    if (column.index >= values.size()) break;
+    LossHistory& history = histories_[column.history];
+    ++history.points;
+    history.last_value = values.at(column.index);
+    if (std::isfinite(history.last_value)) {
+      history.bad_streak = 0;
+      continue;
+    }
+    if (history.bad_points++ == 0) history.first_bad_step = values.step;
+    if (history.bad_streak++ == 0) history.streak_step = values.step;
+  }
+}
+
+}  // namespace stepscope::steps

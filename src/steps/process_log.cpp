@@ -1,0 +1,77 @@
+#include "steps/process_log.hpp"
+
+#include "system/process.hpp"
+
+namespace stepscope::steps {
+
+void ProcessLog::add(store::Note& note) {
+  using store::from_note;
+  if (note.kind == store::kConfigKind) {
+    config_json = std::move(note.json);
+  } else if (note.kind == store::kEnvironmentKind) {
+    environment_json = std::move(note.json);
+  } else if (auto own = from_note<store::ProcessNote>(note)) {
+    own->attempt = process.attempt;  // The file's name says which process this is.
+    own->rank = process.rank;
+    if (own->world_size <= own->rank || own->world_size > kMaxWorldSize) {
+      own->world_size = own->rank + 1;
+    }
+    process = std::move(*own);
+    if (completed_steps == 0) last_step = process.resumed_from_step;
+    saw_time(process.opened_ns);
+  } else if (auto described = from_note<ModelNote>(note)) {
+    model = std::move(described);
+  } else if (auto driver = from_note<store::FrameworkNote>(note)) {
+    framework = std::move(driver);
+  } else if (auto source = from_note<store::MemoryNote>(note)) {
+    memory_source = std::move(source);
+  } else if (auto gap = from_note<GapNote>(note)) {
+    gaps.push_back(std::move(*gap));
+  } else if (auto ending = from_note<store::EndNote>(note)) {
+    saw_time(ending->time_ns);
+    saw_drops(ending->dropped_records);
+    end = std::move(ending);
+  }
+}
+
+void ProcessLog::add(store::Traits later) {
+  traits.for_each([&later](store::Trait trait, std::int64_t value) {
+    if (!later.figures.get(trait)) later.figures.add(trait, value);
+  });
+  traits = later.figures;
+}
+
+TensorBytes ProcessLog::known_part(const BytesByCategory& bytes) const {
+  return {total(bytes), hides_categories() || is_counted() ? std::nullopt : std::optional(bytes)};
+}
+
+KnownBytes ProcessLog::known_maxima(const BytesByCategory& bytes) const {
+  KnownBytes known;
+  if (hides_categories()) return known;
+  std::copy_n(bytes.begin(), is_counted() ? index_of(Category::activations) : bytes.size(),
+              known.begin());
+  return known;
+}
+
+std::string ProcessLog::phase_name(PhaseId phase) const {
+  if (phase < kPhaseNames.size()) return std::string(kPhaseNames[phase]);
+  const auto found = named_phases.find(phase);
+  return found != named_phases.end() ? found->second.name : "phase " + std::to_string(phase);
+}
+
+bool ProcessLog::is_in_step(PhaseId phase) const {
+  const auto found = named_phases.find(phase);
+  return store::is_inside_step(phase) || (found != named_phases.end() && found->second.in_step);
+}
+
+Status ProcessLog::status(std::int64_t now_wall_ns) const {
+  // Heartbeats come each second. The rest allows for a network filesystem's delay and clock skew.
+  constexpr std::int64_t kHeartbeatLifeNs = 90'000'000'000;
+  if (end) return end->status;
+  const bool fresh = wall_ns_at(last_seen_ns) > now_wall_ns - kHeartbeatLifeNs;
+  const bool alive =
+      system::is_alive({process.pid, process.pid_scope, process.start_ticks}).value_or(fresh);
+  return alive ? Status::running : Status::killed;
+}
+
+}  // namespace stepscope::steps

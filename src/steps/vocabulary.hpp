@@ -1,0 +1,22 @@
+// The few words of the store that outputs need too. They take them from here, and so know nothing
+// of records, blocks or rings.
+#pragma once
+
+#include "store/artifact_note.hpp"
+#include "store/launch_log.hpp"
+#include "store/records.hpp"
+#include "store/series.hpp"
+
+namespace stepscope::steps {
+
+using store::ArtifactFile, store::ArtifactNote, store::GapNote, store::LaunchNote, store::ModelNote;
+using store::BytesByCategory, store::kCategoryNames, store::index_of, store::total;
+using store::DeviceField, store::DeviceSample, store::Sample, store::SampleField;
+using store::gather_run, store::list_logs, store::LogFile, store::read_launches, store::RunFiles;
+using store::id_of, store::kPhaseNames, store::kStepPhaseCount, store::Mark, store::PhaseId;
+using store::kStatusNames, store::name_of;
+using store::LoggedNames, store::Point, store::PointReader, store::read_names, store::read_series;
+using store::logs_of_rank, store::size_of;
+using store::Memory, store::Span, store::StepOutcome;
+
+}  // namespace stepscope::steps

@@ -1,0 +1,140 @@
+// The records of a process as a whole: notes, logged values, samples, and where it stands.
+#pragma once
+
+#include "store/records/codec.hpp"
+
+namespace stepscope::store {
+
+/// A rare fact, as JSON. notes.hpp has the kinds.
+struct Note {
+  static constexpr auto kType = RecordType::note;
+  std::string kind;
+  std::string json;
+
+  static void layout(auto& io, auto& self) {
+    io.name(self.kind);
+    io.text(self.json);
+  }
+};
+
+/// Names that were logged together. Values records refer to it, so a point costs no name.
+struct SeriesGroup {
+  static constexpr auto kType = RecordType::series_group;
+  std::uint32_t id = 0;
+  std::vector<std::string> names;
+
+  static void layout(auto& io, auto& self) {
+    io.number(self.id, std::uint32_t{kMaxSeriesGroups - 1});
+    io.list(self.names, kMaxValuesPerRecord, [&io](auto& name) { io.name(name); });
+  }
+};
+
+/// One `log` call.
+struct Values {
+  static constexpr auto kType = RecordType::values;
+  std::uint32_t group = 0;
+  std::int64_t step = 0;
+  std::int64_t time_us = 0;
+  std::string_view doubles;  ///< Eight bytes for each name of the group.
+
+  [[nodiscard]] std::int64_t time_ns() const {
+    return static_cast<std::int64_t>(static_cast<std::uint64_t>(time_us) * 1000);
+  }
+  [[nodiscard]] std::size_t size() const { return doubles.size() / sizeof(double); }
+  [[nodiscard]] double at(std::size_t index) const {
+    return load_word<double>(&doubles[index * sizeof(double)]);
+  }
+
+  static void layout(auto& io, auto& self) {
+    io.number(self.group);
+    io.integer(self.step);
+    io.integer(self.time_us);
+    io.rest(self.doubles);
+  }
+};
+
+inline constexpr std::size_t kMaxValuesPrefixBytes = 5 * kMaxVarintBytes;
+
+/// Writes all of a Values record but its doubles, which `log` copies to the ring directly.
+inline char* put_values_prefix(char* out, const Values& record) {
+  char fields[3 * kMaxVarintBytes];
+  const char* end = put_int(put_int(put_varint(fields, record.group), record.step), record.time_us);
+  const auto size = static_cast<std::size_t>(end - fields);
+  *out++ = static_cast<char>(Values::kType);
+  out = put_varint(out, size + record.doubles.size());
+  std::memcpy(out, fields, sizeof fields);
+  return out + size;
+}
+
+/// Counters are totals since the process began.
+enum class SampleField : std::uint8_t {
+  cpu_ns,
+  rss_bytes,
+  peak_rss_bytes,
+  read_bytes,
+  written_bytes,
+  memory_used_bytes,
+  memory_limit_bytes,
+  dropped_records,
+  count,
+};
+
+/// A reading of the process and its machine. It is also the heartbeat.
+struct Sample {
+  static constexpr auto kType = RecordType::sample;
+  std::int64_t time_ns = 0;
+  Figures<SampleField> figures{};
+
+  static void layout(auto& io, auto& self) {
+    io.integer(self.time_ns);
+    io.figures(self.figures);
+  }
+};
+
+/// How much a counter grew from one sample to a later one.
+inline std::optional<std::int64_t> growth(SampleField field, const Sample& from, const Sample& to) {
+  const std::optional<std::int64_t> first = from.figures.get(field);
+  const std::optional<std::int64_t> last = to.figures.get(field);
+  if (!first || !last || *first < 0 || *last < *first) return std::nullopt;
+  return *last - *first;
+}
+
+/// Where the training thread is.
+struct Position {
+  static constexpr auto kType = RecordType::position;
+  std::int64_t step = 0;
+  PhaseId phase = id_of(Phase::startup);
+  std::int64_t since_ns = 0;
+  std::int64_t micro_batch = 0;  ///< From 1; 0 before the step's first forward pass.
+  std::vector<std::int64_t> batch_shape{};
+
+  static void layout(auto& io, auto& self) {
+    io.integer(self.step);
+    io.number(self.phase);
+    io.integer(self.since_ns);
+    io.integer(self.micro_batch);
+    io.list(self.batch_shape, kMaxListItems, [&io](auto& size) { io.integer(size); });
+  }
+};
+
+enum class Trait : std::uint8_t {
+  vocabulary_size,
+  planned_steps,
+  recomputes,        ///< 1 if gradient checkpointing is on.
+  is_lightning,      ///< 1 for a LightningModule.
+  ranks_per_batch,   ///< How many ranks train on each batch together, as in tensor parallelism.
+  is_sharded,        ///< 1 under FSDP.
+  hides_categories,  ///< 1 under an engine that keeps parameters and gradients in buffers of its
+                     ///< own.
+  count,
+};
+
+/// What findings and `top` need to know about the job. A later figure replaces an earlier one.
+struct Traits {
+  static constexpr auto kType = RecordType::traits;
+  Figures<Trait> figures{};
+
+  static void layout(auto& io, auto& self) { io.figures(self.figures); }
+};
+
+}  // namespace stepscope::store
