@@ -6,7 +6,6 @@
 #include "base/secrets.hpp"
 #include "bindings/bindings.hpp"
 #include "present/formats/formats.hpp"
-#include "present/formats/tensorboard.hpp"
 #include "steps/live/feed.hpp"
 
 namespace stepscope::bindings {

@@ -6,7 +6,6 @@
 
 #include "bindings/bindings.hpp"
 #include "present/formats/formats.hpp"
-#include "present/formats/timing.hpp"
 #include "steps/live/job_watch.hpp"
 
 namespace stepscope::bindings {

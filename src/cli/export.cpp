@@ -5,9 +5,6 @@
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "present/formats/formats.hpp"
-#include "present/formats/prometheus.hpp"
-#include "present/formats/tensorboard.hpp"
-#include "present/formats/timing.hpp"
 
 namespace stepscope::cli {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "base/secrets.hpp"
 #include "cli/terminal.hpp"
-#include "present/formats/timing.hpp"
+#include "present/formats/formats.hpp"
 #include "record/recorder.hpp"
 #include "sitecustomize.hpp"
 #include "steps/assembler.hpp"

@@ -9,6 +9,7 @@
 #include "base/units.hpp"
 #include "stepscope/types.hpp"
 #include "store/blocks.hpp"
+#include "store/layout.hpp"
 
 namespace stepscope::cli {
 
@@ -18,9 +19,16 @@ void refuse_run_file(const std::filesystem::path& path) {
   const bool is_named_so =
       target.extension() == ".steplog" ||
       (target.extension() == ".ring" && target.filename().string().starts_with("attempt"));
+  const std::filesystem::path folder = target.parent_path();
+  const bool is_config =
+      target.extension() == ".yaml" && target.filename().string().starts_with("config-");
+  const bool is_beside_logs =
+      (is_config && !store::list_logs(folder).empty()) ||
+      (folder.filename() == "trackers" && !store::list_logs(folder.parent_path()).empty());
   std::string start;  // A hard link has a name of its own, and is known by its first bytes.
   if (std::filesystem::is_regular_file(path, error)) File::open_to_read(path).read(0, 16, start);
-  if (is_named_so || start.starts_with(store::preamble()) || start.starts_with("ssring\n")) {
+  if (is_named_so || is_beside_logs || start.starts_with(store::preamble()) ||
+      start.starts_with("ssring\n")) {
     throw Error("'" + path.string() +
                 "' is a run's own record, which this would destroy; name another file with -o");
   }

@@ -8,7 +8,7 @@
 
 namespace stepscope::cli {
 
-/// Throws Error if `path` is, or links to, a log or a ring of any run.
+/// Throws Error if `path` is, or links to, a run's log, ring, config or tracker cursor.
 void refuse_run_file(const std::filesystem::path& path);
 
 /// Where a command's result goes. Throws Error if it cannot, so a full disk is not taken for

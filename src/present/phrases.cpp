@@ -49,9 +49,9 @@ std::string all_clear(const Summary& summary) {
   return "This run looks healthy.";
 }
 
-std::string shape_phrase(const analyze::LargeBlock& block) {
-  if (block.shape.empty()) return block.dtype;
-  return fmt::format("{} {}", fmt::join(block.shape, "×"), block.dtype);
+std::string shape_phrase(const analyze::Allocation& allocation) {
+  if (allocation.shape.empty()) return allocation.dtype;
+  return fmt::format("{} {}", fmt::join(allocation.shape, "×"), allocation.dtype);
 }
 
 const analyze::Scan* main_scan(const Summary& summary) {
@@ -90,17 +90,18 @@ std::string holders_phrase(const Summary& summary) {
   const int rank = summary.memory.peak ? summary.memory.peak->rank : summary.ranks.front().rank;
   const analyze::DeviceUse* use = summary.devices.of_rank(rank);
   if (use == nullptr || !use->holders) return {};
-  const analyze::MemoryHolders& held = *use->holders;
-  const std::string rest =
-      held.outside_allocator && held.other_processes
-          ? fmt::format("{} outside the allocator + {} other processes",
-                        format_bytes(*held.outside_allocator), format_bytes(*held.other_processes))
-          : format_bytes(held.used - held.allocated - held.cached) + " outside the allocator";
+  const analyze::MemoryHolders& holders = *use->holders;
+  const std::string rest = holders.outside_allocator && holders.other_processes
+                               ? fmt::format("{} outside the allocator + {} other processes",
+                                             format_bytes(*holders.outside_allocator),
+                                             format_bytes(*holders.other_processes))
+                               : format_bytes(holders.used - holders.allocated - holders.cached) +
+                                     " outside the allocator";
   return fmt::format(
-      "{} in use{}{}: {} live + {} cached + {}", format_bytes(held.used),
+      "{} in use{}{}: {} live + {} cached + {}", format_bytes(holders.used),
       use->identity.total_bytes > 0 ? " of " + format_bytes(use->identity.total_bytes) : "",
-      summary.world_size > 1 ? fmt::format(" on rank {}", rank) : "", format_bytes(held.allocated),
-      format_bytes(held.cached), rest);
+      summary.world_size > 1 ? fmt::format(" on rank {}", rank) : "",
+      format_bytes(holders.allocated), format_bytes(holders.cached), rest);
 }
 
 std::vector<std::vector<std::string>> collective_rows(const Summary& summary) {

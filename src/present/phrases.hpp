@@ -20,7 +20,7 @@ std::string all_clear(const Summary& summary);
 /// "1,000 parameters, all trainable".
 std::string parameters_phrase(std::int64_t parameters, std::int64_t trainable);
 /// "4×512×32000 float32".
-std::string shape_phrase(const analyze::LargeBlock& block);
+std::string shape_phrase(const analyze::Allocation& allocation);
 
 /// The rate that a run is known by: of tokens, else of samples; over its steady steps, else over
 /// all of them.

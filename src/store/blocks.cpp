@@ -135,7 +135,7 @@ void BlockReader::skip_to_next_magic() {
 }
 
 // A stretch that was cut out of the file fails no checksum. Only the stream offsets show it.
-void BlockReader::advance_stream(const Block& block) {
+void BlockReader::advance_stream(const FileBlock& block) {
   if (block.stream_offset == kOutsideStream) return;
   if (block.stream_offset > stream_end_ && damage_.skipped_bytes == skipped_before_stream_end_) {
     damage_.skipped_bytes += block.stream_offset - stream_end_;
@@ -144,7 +144,7 @@ void BlockReader::advance_stream(const Block& block) {
   skipped_before_stream_end_ = damage_.skipped_bytes;
 }
 
-std::optional<Block> BlockReader::next() {
+std::optional<FileBlock> BlockReader::next() {
   while (!damage_.torn_tail) {
     const std::string_view start = peek(kBlockHeaderBytes);
     if (start.size() < kBlockHeaderBytes) {
@@ -157,7 +157,7 @@ std::optional<Block> BlockReader::next() {
       continue;
     }
     offset_ += kBlockHeaderBytes;
-    const Block block{header->stream_offset, peek(header->length)};
+    const FileBlock block{header->stream_offset, peek(header->length)};
     if (block.payload.size() < header->length) {
       damage_.torn_tail = true;
       return block;
@@ -170,8 +170,8 @@ std::optional<Block> BlockReader::next() {
   return std::nullopt;
 }
 
-std::optional<Block> BlockReader::next_whole() {
-  const std::optional<Block> block = next();
+std::optional<FileBlock> BlockReader::next_whole() {
+  const std::optional<FileBlock> block = next();
   if (!damage_.torn_tail) return block;
   damage_.torn_tail = false;
   if (block) offset_ -= kBlockHeaderBytes;

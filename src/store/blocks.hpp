@@ -36,7 +36,7 @@ std::string block_header(std::uint64_t stream_offset, std::string_view first,
 
 void append_block(std::string& out, std::uint64_t stream_offset, std::string_view payload);
 
-struct Block {
+struct FileBlock {
   std::uint64_t stream_offset = 0;
   std::string_view payload;  ///< Valid until the next block is read.
 };
@@ -55,9 +55,9 @@ class BlockReader {
 
   /// The next block. A torn last block is given as far as it goes, unchecked.
   /// Throws Error if the disk fails.
-  std::optional<Block> next();
+  std::optional<FileBlock> next();
   /// The next whole block of a file that is still growing. After nothing, it may be called again.
-  std::optional<Block> next_whole();
+  std::optional<FileBlock> next_whole();
   /// Closes the file and frees the last block, until more is needed. On NFS, only a new opening is
   /// sure to see what another host has added.
   void rest();
@@ -75,7 +75,7 @@ class BlockReader {
   void fill(std::size_t size);
   void check_preamble();
   void skip_to_next_magic();
-  void advance_stream(const Block& block);
+  void advance_stream(const FileBlock& block);
 
   std::filesystem::path path_;
   File file_;

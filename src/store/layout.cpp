@@ -156,7 +156,7 @@ fs::path config_path(const fs::path& run, int attempt) {
 
 std::optional<Note> read_first_note(const fs::path& log) {
   BlockReader blocks(log);
-  std::optional<Block> block = blocks.next();
+  std::optional<FileBlock> block = blocks.next();
   const auto record = block ? take_record(block->payload) : std::nullopt;
   return record && record->is<Note>() ? record->as<Note>() : std::nullopt;
 }

@@ -48,7 +48,8 @@ bool RecordReader::refill() {
   if (unread > 0 && !block_was_torn) ++malformed_records_;
   if (log_is_read_) return false;
 
-  if (const std::optional<Block> block = followed_log_ ? blocks_.next_whole() : blocks_.next()) {
+  if (const std::optional<FileBlock> block =
+          followed_log_ ? blocks_.next_whole() : blocks_.next()) {
     records_ = block->payload;
     reads_own_records_ = false;
     if (blocks_.damage().torn_tail && block->stream_offset != kOutsideStream) {

@@ -1,6 +1,6 @@
 #include <deque>
 
-#include "present/formats/tensorboard.hpp"
+#include "present/formats/formats.hpp"
 #include "present/terminal/views.hpp"
 #include "record/sources/collectives/collective_totals.hpp"
 #include "steps/live/job_reader.hpp"

@@ -1,7 +1,6 @@
 // Every output says the same of a run, on logs that are written by hand.
 #include "analyze/findings/findings.hpp"
 #include "present/formats/formats.hpp"
-#include "present/formats/prometheus.hpp"
 #include "present/html/chart.hpp"
 #include "present/html/report.hpp"
 #include "present/terminal/views.hpp"
@@ -20,7 +19,8 @@ class Outputs : public WrittenJob {
   [[nodiscard]] store::RunFiles run() const { return directory / "job"; }
   [[nodiscard]] Json shown() const { return Json::parse(present::summary_json(summary())); }
   [[nodiscard]] std::string prometheus() const { return present::PrometheusText(run()).render(); }
-  [[nodiscard]] std::string exported(void (*write)(const store::RunFiles&, present::TextSink&)) const {
+  [[nodiscard]] std::string exported(void (*write)(const store::RunFiles&,
+                                                   present::TextSink&)) const {
     std::string text;
     present::TextSink sink([&text](std::string_view part) { text += part; });
     write(run(), sink);
@@ -33,7 +33,8 @@ class Outputs : public WrittenJob {
   }
 
   /// Steps of 1 s in forward and 3 s in other, of which 2.5 s are in the phase `name`.
-  void add_named_steps(int rank, const std::string& name, store::PhaseId id, std::int64_t more_ns = 0) {
+  void add_named_steps(int rank, const std::string& name, store::PhaseId id,
+                       std::int64_t more_ns = 0) {
     add(rank, store::PhaseName{id, name, true});
     for (int number = 1; number <= 10; ++number) {
       store::Step step = step_of(number, 100);
@@ -46,7 +47,8 @@ class Outputs : public WrittenJob {
   }
 
   void expect_no_categories() {
-    add(0, store::Mark{1, store::id_of(Phase::forward), 0}, step_of(1, 10), memory_of(1, 3), store::Position{2, 1, kSecond});
+    add(0, store::Mark{1, store::id_of(Phase::forward), 0}, step_of(1, 10), memory_of(1, 3),
+        store::Position{2, 1, kSecond});
     EXPECT_EQ(shown()["memory"]["peak_bytes"], 4 * kGiB);
     EXPECT_TRUE(shown()["memory"]["at_peak_bytes"].is_null());
     EXPECT_TRUE(shown()["attempts"][0]["ended_in"]["memory_bytes"].is_null());
@@ -54,15 +56,19 @@ class Outputs : public WrittenJob {
     EXPECT_TRUE(first_row()["activations_bytes"].is_null());
     EXPECT_PRED2(says, prometheus(), "category=\"unknown\"} 4294967296");
     EXPECT_TRUE(present::estimator_csv(std::array{run()}).ends_with(",4294967296,\n"));
-    const Json scanned = Json::parse(present::scan_nearest(run(), 1).value_or(present::Scan{}).json);
+    const Json scanned =
+        Json::parse(present::scan_nearest(run(), 1).value_or(present::Scan{}).json);
     EXPECT_TRUE(scanned["mem_data"]["activation"].is_null());
     EXPECT_EQ(scanned["mem_data"]["cuda_max_mem"], "4.0 GB");
     const analyze::Comparison comparison = analyze::compare(summary(), summary(), {});
-    EXPECT_TRUE(Json::parse(present::comparison_json(comparison))["at_peak_bytes"]["activations"]["a"].is_null());
+    EXPECT_TRUE(
+        Json::parse(present::comparison_json(comparison))["at_peak_bytes"]["activations"]["a"]
+            .is_null());
     const std::string report = present::report_html(run());
-    for (const std::string& text : {prometheus(), present::summary_text(summary(), false), present::brief_text(summary(), "job"),
-                                    present::comparison_text(comparison, false), exported(present::write_perfetto),
-                                    report.substr(report.find("<body>"))}) {
+    for (const std::string& text :
+         {prometheus(), present::summary_text(summary(), false),
+          present::brief_text(summary(), "job"), present::comparison_text(comparison, false),
+          exported(present::write_perfetto), report.substr(report.find("<body>"))}) {
       EXPECT_FALSE(says(text, "activations")) << text;
     }
   }
@@ -83,10 +89,12 @@ TEST_F(Outputs, CategoriesThatCountersCannotTellAreUnknownEverywhere) {
 }
 
 TEST_F(Outputs, APhaseInsideStepsIsTakenOutOfOtherEverywhere) {
-  add_named_steps(0, "generation", 32);
+  constexpr store::PhaseId kId = 1056;  // The first that the recorder gives a phase inside steps.
+  add_named_steps(0, "generation", kId);
   store::Memory memory = memory_of(10, 1);
-  memory.peak_phase = 32;
-  add(0, store::to_note(store::MemoryNote{"cpu", "allocator"}), memory, store::Mark{10, 32, 9 * kSecond}, store::Position{11, 32, 40 * kSecond});
+  memory.peak_phase = kId;
+  add(0, store::to_note(store::MemoryNote{"cpu", "allocator"}), memory,
+      store::Mark{10, kId, 9 * kSecond}, store::Position{11, kId, 40 * kSecond});
   const Json json = shown();
   EXPECT_EQ(json["time"]["phases_s"]["generation"], 25);
   EXPECT_EQ(json["time"]["phases_s"]["other"], 5);
@@ -116,18 +124,21 @@ TEST_F(Outputs, ANamedPhaseIsMatchedOverRanksByNameAndCanMakeAStraggler) {
     add_named_steps(rank, "reward", 40, rank == 2 ? 3 * kSecond : 0);
   }
   EXPECT_EQ(summary().steady.phase_s("reward"), 3.5);
-  EXPECT_PRED2(says, analyze::straggler(summary()).value_or(analyze::Finding{}).message, "Rank 2 on n2 spends 5.50 s a step in reward");
+  EXPECT_PRED2(says, analyze::straggler(summary()).value_or(analyze::Finding{}).message,
+               "Rank 2 on n2 spends 5.50 s a step in reward");
 }
 
 TEST_F(Outputs, TopShowsTheLastKnownPeakWhileAStepsMemoryIsStillToCome) {
-  add(0, store::to_note(store::MemoryNote{"cpu", "allocator"}), step_of(1, 10), memory_of(1, 3), step_of(2, 10));
+  add(0, store::to_note(store::MemoryNote{"cpu", "allocator"}), step_of(1, 10), memory_of(1, 3),
+      step_of(2, 10));
   EXPECT_PRED2(says, present::top_text(summary(), {}), "peak memory  4.00 GiB");
 }
 
 TEST_F(Outputs, ControlCharactersAndDirectionMarksStayText) {
   const std::string override_mark = {'\xE2', '\x80', '\xAE'};  // U+202E
   add_named_steps(0, "a\x1b[2J\rb" + override_mark + "c", 32);
-  for (const std::string& text : {prometheus(), present::summary_text(summary(), false), present::top_text(summary(), {}), present::report_html(run())}) {
+  for (const std::string& text : {prometheus(), present::summary_text(summary(), false),
+                                  present::top_text(summary(), {}), present::report_html(run())}) {
     EXPECT_EQ(text.find_first_of("\x1b\r"), std::string::npos);
     EXPECT_FALSE(says(text, override_mark));
     EXPECT_PRED2(says, text, "\\u202ec");
@@ -135,17 +146,33 @@ TEST_F(Outputs, ControlCharactersAndDirectionMarksStayText) {
 }
 
 TEST_F(Outputs, AdviceFollowsTheRecordedFramework) {
-  const analyze::Advice advice{"any", {{analyze::kTransformers, "trainer"}, {"trl", "trl"}, {analyze::kLightning, "lightning"}}};
+  const analyze::Advice advice{
+      "any",
+      {{analyze::kTransformers, "trainer"}, {"trl", "trl"}, {analyze::kLightning, "lightning"}}};
   add(0, store::Note{"config", R"({"training_args":{}})"});
   EXPECT_TRUE(shown()["framework"].is_null());
   EXPECT_EQ(advice_for(summary(), advice), "trainer");
   for (const auto& [name, trainer_class, expected] :
-       {std::tuple("transformers", "trl.SFTTrainer", "trl"), {"fms-hf-tuning", "trl.SFTTrainer", "trainer"},
-        {"lightning", "", "lightning"}, {"torchtune", "", "any"}, {"accelerate", "", "any"}}) {
+       {std::tuple("transformers", "trl.SFTTrainer", "trl"),
+        {"fms-hf-tuning", "trl.SFTTrainer", "trainer"},
+        {"lightning", "", "lightning"},
+        {"torchtune", "", "any"},
+        {"accelerate", "", "any"}}) {
     add(0, store::to_note(store::FrameworkNote{name, trainer_class, "1.2"}));
     EXPECT_EQ(advice_for(summary(), advice), expected) << name;
   }
-  EXPECT_EQ(shown()["framework"], Json({{"name", "accelerate"}, {"trainer_class", nullptr}, {"version", "1.2"}}));
+  EXPECT_EQ(shown()["framework"],
+            Json({{"name", "accelerate"}, {"trainer_class", nullptr}, {"version", "1.2"}}));
+}
+
+TEST_F(Outputs, AGapAndAFaultOfOneNameAreBothListedAndARepeatIsNot) {
+  const store::Note gap = store::to_note(store::GapNote{"time.forward", "it is compiled"});
+  add(0, gap, store::to_note(store::GapNote{"time.forward", "RuntimeError: no"}), gap);
+  std::vector<std::string> reasons;
+  for (const store::GapNote& listed : summary().gaps) {
+    if (listed.what == "time.forward") reasons.push_back(listed.why);
+  }
+  EXPECT_EQ(reasons, (std::vector<std::string>{"it is compiled", "RuntimeError: no"}));
 }
 
 TEST(Thinned, KeepsEverySpikeOfALongSeries) {
@@ -155,7 +182,8 @@ TEST(Thinned, KeepsEverySpikeOfALongSeries) {
   }
   const auto kept = series.items();
   EXPECT_LT(kept.size(), 5000);
-  for (const std::size_t index : {0U, 777U, 31'415U, 60'001U, 99'999U}) EXPECT_EQ(kept.at(index), index);
+  for (const std::size_t index : {0U, 777U, 31'415U, 60'001U, 99'999U})
+    EXPECT_EQ(kept.at(index), index);
 }
 
 }  // namespace

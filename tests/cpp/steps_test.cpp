@@ -39,7 +39,8 @@ class StepTable : public WrittenJob {
 TEST_F(StepTable, ALiveRowWaitsUntilItIsSettled) {
   begin(0, record::wall_ns());
   steps::Feed feed(directory / "job", 0);
-  add(0, store::Settled{0}, step_of(1, 10), step_of(2, 10), step_of(3, 10), store::Sample{60 * kSecond});
+  add(0, store::Settled{0}, step_of(1, 10), step_of(2, 10), step_of(3, 10),
+      store::Sample{60 * kSecond});
   EXPECT_EQ(sent(feed, "step_s"), Points{});
   add(0, device_time(1), device_time(2), store::Settled{2});
   EXPECT_EQ(sent(feed, "device/forward_s"), (Points{{1, 0.5}, {2, 0.5}}));
@@ -100,7 +101,8 @@ TEST_F(StepTable, RanksAreJoinedByStepNumber) {
   }
   std::vector<std::pair<const std::int64_t, std::pair<double, double>>> joined;
   analyze::summarize(directory / "job", [&joined](const steps::StepRow& step, bool /*is_steady*/) {
-    joined.emplace_back(step.number, std::pair(step.ranks, steps::kRealTokens.of_job(step).value_or(0)));
+    joined.emplace_back(step.number,
+                        std::pair(step.ranks, steps::kRealTokens.of_job(step).value_or(0)));
   });
   EXPECT_TRUE(std::ranges::equal(joined, expected));
 }
@@ -167,7 +169,8 @@ TEST(Quantiles, AreExactAtFirstAndThenWithinTheirStatedError) {
     EXPECT_EQ(quantiles.error(), count == 1001 ? 0 : 0.001);
     for (const std::size_t percent : {50U, 95U}) {
       const double exact = all[(count - 1) * percent / 100];
-      EXPECT_NEAR(quantiles.at(static_cast<double>(percent) / 100).value_or(0), exact, exact * (quantiles.error() + 1e-12));
+      EXPECT_NEAR(quantiles.at(static_cast<double>(percent) / 100).value_or(0), exact,
+                  exact * (quantiles.error() + 1e-12));
     }
     EXPECT_EQ(quantiles.at(1), all.back());
   }
@@ -192,15 +195,21 @@ TEST_F(StepTable, ALongRunKeepsExactCountsAndStillShowsASlowdown) {
 TEST(Catalogue, IsTheTableInTheDocs) {
   constexpr std::array kUnits = {"seconds", "bytes", "count", "per second", "0 to 1"};
   constexpr std::array kReductions = {"mean", "sum", "fullest", "pooled", "job rate"};
-  const auto code = [](std::string_view name) { return name.empty() ? "" : fmt::format(" `{}`", name); };
-  std::string table = "| Key | Unit | Over ranks | Meaning | Column | In a Trainer's log |\n|---|---|---|---|---|---|\n";
+  const auto code = [](std::string_view name) {
+    return name.empty() ? "" : fmt::format(" `{}`", name);
+  };
+  std::string table =
+      "| Key | Unit | Over ranks | Meaning | Column | In a Trainer's log "
+      "|\n|---|---|---|---|---|---|\n";
   for (const steps::Figure& figure : steps::catalogue()) {
-    table += fmt::format("| `{}` | {} | {} | {} |{} |{} |\n", figure.key, kUnits.at(static_cast<std::size_t>(figure.unit)),
+    table += fmt::format("| `{}` | {} | {} | {} |{} |{} |\n", figure.key,
+                         kUnits.at(static_cast<std::size_t>(figure.unit)),
                          kReductions.at(static_cast<std::size_t>(figure.reduction)), figure.help,
                          code(figure.older_column), code(figure.framework_log_key));
   }
   EXPECT_TRUE(says(read_file(DOCS_DIRECTORY "/metrics.md"), table + "\n"))
-      << "docs/metrics.md should have this table:\n" << table;
+      << "docs/metrics.md should have this table:\n"
+      << table;
 }
 
 }  // namespace

@@ -102,6 +102,7 @@ TEST_F(Store, UnknownRecordsFieldsAndFiguresArePassedOver) {
   append_int(body, 50);
   append_int(body, 60);
   append_int(body, 50);
+  append_varint(body, 0);  // No named phases.
   body += "a later field";
   store::frame(body, 0, store::RecordType::step);
   std::string bytes = store::preamble();

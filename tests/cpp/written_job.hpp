@@ -33,7 +33,8 @@ class WrittenJob : public InDirectory {
 
   /// It begins at the second of its number, and is all forward.
   static store::Step step_of(std::int64_t number, std::int64_t tokens, std::int64_t ns = kSecond) {
-    store::Step step{.number = number, .begin_ns = (number - 1) * kSecond, .end_ns = number * kSecond};
+    store::Step step{
+        .number = number, .begin_ns = (number - 1) * kSecond, .end_ns = number * kSecond};
     step.figures.add(store::StepField::forward_ns, ns);
     step.figures.add(store::StepField::real_tokens, tokens);
     return step;
@@ -42,7 +43,8 @@ class WrittenJob : public InDirectory {
   /// A step whose peak is 1 GiB of parameters and `gib` more of activations.
   static store::Memory memory_of(std::int64_t step, std::int64_t gib) {
     const store::BytesByCategory bytes{kGiB, 0, 0, gib * kGiB, 0, 0};
-    return {store::MemoryWindow::step, step, step, store::id_of(Phase::forward), bytes, bytes, bytes};
+    return {
+        store::MemoryWindow::step, step, step, store::id_of(Phase::forward), bytes, bytes, bytes};
   }
 
   /// Each takes a second, with 100 tokens on rank 0, 200 on rank 1, and so on.

@@ -6,9 +6,7 @@
 
 #include "base/json.hpp"
 #include "base/utf8.hpp"
-#include "present/formats/prometheus.hpp"
-#include "present/formats/tensorboard.hpp"
-#include "present/formats/timing.hpp"
+#include "present/formats/formats.hpp"
 #include "present/html/report.hpp"
 #include "present/terminal/views.hpp"
 #include "steps/live/feed.hpp"

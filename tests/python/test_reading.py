@@ -84,13 +84,15 @@ def test_values_without_a_step_get_rows_of_their_own(tmp_path):
 @pytest.mark.parametrize(
     "words", [["report"], *(["export", "--to", to] for to in ("csv", "estimator", "prometheus"))]
 )
-def test_no_output_may_replace_a_log_or_a_ring(tmp_path, words):
-    with stepscope.start(tmp_path / "runs", quiet=True):
+def test_no_output_may_replace_a_file_of_the_run(tmp_path, words):
+    with stepscope.start(tmp_path / "runs", quiet=True, config={"rate": 1}):
+        (config,) = tmp_path.glob("runs/*/config-*.yaml")
         (log,) = tmp_path.glob("runs/*/*.steplog")
         (tmp_path / "soft").symlink_to(log)
         os.link(log, tmp_path / "hard")
         before = log.read_bytes()
-        for target in (log, log.with_suffix(".ring"), tmp_path / "soft", tmp_path / "hard"):
+        own = (log, log.with_suffix(".ring"), config, log.parent / "trackers" / "jsonl-rank0.json")
+        for target in (*own, tmp_path / "soft", tmp_path / "hard"):
             result = cli(*words, tmp_path / "runs", "-o", target)
             assert (result.returncode, "a run's own record" in result.stderr) == (2, True)
         assert log.read_bytes().startswith(before)

@@ -5,17 +5,15 @@ from __future__ import annotations
 import random
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import transformers
 
 from stepscope.hf import StepscopeCallback
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
 
 _LONGEST_EXAMPLE = 128
 _EVALUATION_EXAMPLES = 16

@@ -6,15 +6,12 @@ import argparse
 import functools
 import re
 import sys
+from collections.abc import Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING
 
 from stepscope import _core
 from stepscope._commands import Parser
 from stepscope._extras import needs
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 _LARGEST_COUNT = 2**24
 _LARGEST_SIZE = 2**50

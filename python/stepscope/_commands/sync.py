@@ -5,16 +5,13 @@ from __future__ import annotations
 import json
 import sys
 import time
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
 
 from stepscope import _core
 from stepscope._commands import Parser
 from stepscope.trackers._child import limit_client_patience, tell
 from stepscope.trackers._follower import Follower, UndeliveredError, cause_of
 from stepscope.trackers._registry import parse_trackers, require_package, with_environment
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
 
 _UNDELIVERED = 1
 _TRIES = 5

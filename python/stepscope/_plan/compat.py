@@ -5,7 +5,8 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 import transformers
@@ -13,9 +14,6 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from transformers import masking_utils
 
 from stepscope._patches import Patches
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 __all__ = ["FakeTensorMode"]
 

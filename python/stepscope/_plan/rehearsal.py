@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from stepscope import _core
 from stepscope._plan.compat import unpacked_batches
-from stepscope._plan.model import first_line
+from stepscope._plan.model import WeightlessModel, first_line
 from stepscope._torch import compat
 from stepscope._torch.memory import Category, tensors_in
-
-if TYPE_CHECKING:
-    from stepscope._plan.model import WeightlessModel
 
 # The second is the first with optimizer state in memory, as all later ones are.
 _STEPS = 2
@@ -37,9 +34,9 @@ class _StorageTap(compat.TorchDispatchMode):
     def _block_of(self, tensor: torch.Tensor) -> int:
         storage = tensor.untyped_storage()
         if (key := id(storage)) not in self._live:
-            block = self._events.allocate(storage.nbytes(), torch.is_grad_enabled())
+            allocation = self._events.allocate(storage.nbytes(), torch.is_grad_enabled())
             freed = weakref.ref(storage, lambda _: self._events.free(self._live.pop(key)[0]))
-            self._live[key] = block, freed
+            self._live[key] = allocation, freed
         return self._live[key][0]
 
     def categorize(self, tensors: Any, category: Category) -> None:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import aim
 
+from stepscope._core import Row
 from stepscope.trackers._interface import Source, Tracker
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
-
-    from stepscope._core import Row
 
 
 def _storable(value: Any) -> Any:

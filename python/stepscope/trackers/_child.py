@@ -10,15 +10,12 @@ import select
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepscope.trackers._follower import Follower, cause_of
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from stepscope.trackers._interface import Tracker
+from stepscope.trackers._interface import Tracker
 
 JOB_VARIABLE = "_STEPSCOPE_SENDER"
 _LONGEST_WAIT_FOR_RANKS_S = 5.0

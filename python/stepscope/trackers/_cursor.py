@@ -7,13 +7,11 @@ import json
 import os
 import shlex
 import zlib
-from typing import TYPE_CHECKING, Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from stepscope import _core
 from stepscope.trackers._registry import REDACTED, Spec
-
-if TYPE_CHECKING:
-    from pathlib import Path
 
 # These change how a run is sent, not where.
 _NOT_DESTINATION = ("upload", "join")

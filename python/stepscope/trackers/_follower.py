@@ -7,17 +7,15 @@ import math
 import threading
 import time
 from collections import deque
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 from stepscope import _core
 from stepscope._guard import describe
 from stepscope.trackers._cursor import Cursor, sync_command
 from stepscope.trackers._interface import RefusedError, Source, Tracker
 from stepscope.trackers._registry import Spec, lacks_password, load_tracker
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from pathlib import Path
 
 _BATCH_POINTS = 1000
 _POLL_S = 1.0

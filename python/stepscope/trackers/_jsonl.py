@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepscope import _core
 from stepscope.trackers._file import ResumableFile
 from stepscope.trackers._interface import Source, Tracker
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 
 class Jsonl(Tracker):

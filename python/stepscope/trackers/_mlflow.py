@@ -7,14 +7,16 @@ import json
 import posixpath
 import re
 import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param
 from mlflow.exceptions import MlflowException
 
+from stepscope._core import Row
 from stepscope.trackers._child import tell
 from stepscope.trackers._fitting import (
     artifact_name,
@@ -25,11 +27,6 @@ from stepscope.trackers._fitting import (
 )
 from stepscope.trackers._follower import cause_of
 from stepscope.trackers._interface import RefusedError, Source, Tracker
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping, Sequence
-
-    from stepscope._core import Row
 
 _NAME_BYTES = 250
 _NAME_CHARACTERS = r"\w./ -"

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from stepscope import _core
 from stepscope.trackers._fitting import final_figures
 from stepscope.trackers._interface import RefusedError, Source, Tracker
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 
 class Stdout(Tracker):

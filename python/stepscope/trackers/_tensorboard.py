@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepscope import _core
 from stepscope.trackers._file import ResumableFile
 from stepscope.trackers._fitting import last_step
 from stepscope.trackers._interface import Source, Tracker
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
 
 
 class TensorBoard(Tracker):

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import json
 import os
+import threading
 import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import wandb
 
+from stepscope._core import Row
 from stepscope.trackers._child import tell
 from stepscope.trackers._fitting import artifact_name, changed_name, final_figures
 from stepscope.trackers._follower import cause_of
 from stepscope.trackers._interface import RefusedError, Source, Tracker
-
-if TYPE_CHECKING:
-    import threading
-    from collections.abc import Mapping, Sequence
-
-    from stepscope._core import Row
 
 _AXIS = "stepscope/step"
 _NAME_BYTES = 1024

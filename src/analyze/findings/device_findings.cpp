@@ -60,20 +60,21 @@ std::optional<Finding> throttling_of(const Summary& summary, const RankSummary& 
                                      const DeviceUse& use) {
   constexpr double kLeastThrottledS = 5;
   if (!use.throttling) return std::nullopt;
-  const Throttling& held = *use.throttling;
-  if (held.total_s() < std::max(kLeastThrottledS, 0.1 * held.sampled_s)) return std::nullopt;
-  const Cause& cause = kCauses[static_cast<std::size_t>(std::ranges::max_element(held.by_cause_s) -
-                                                        held.by_cause_s.begin())];
+  const Throttling& slowed = *use.throttling;
+  if (slowed.total_s() < std::max(kLeastThrottledS, 0.1 * slowed.sampled_s)) return std::nullopt;
+  const Cause& cause = kCauses[static_cast<std::size_t>(
+      std::ranges::max_element(slowed.by_cause_s) - slowed.by_cause_s.begin())];
   const std::string evidence = fmt::format(
       "{} was slowed by {} for {}, {} of the time{}.",
       summary.world_size > 1 ? fmt::format("The device of rank {}", rank.rank) : "The device",
-      cause.words, format_seconds(held.total_s()), format_percent(held.total_s(), held.sampled_s),
+      cause.words, format_seconds(slowed.total_s()),
+      format_percent(slowed.total_s(), slowed.sampled_s),
       use.temperature_c ? fmt::format(", at up to {} °C", *use.temperature_c) : "");
   Finding finding{
       .kind = "throttling", .message = evidence, .next_step = advice_for(summary, {cause.advice})};
-  if (held.lost_s) {
-    if (*held.lost_s < 0.02 * held.sampled_s) return std::nullopt;
-    finding = costing_time(summary, "throttling", evidence, *held.lost_s, {cause.advice});
+  if (slowed.lost_s) {
+    if (*slowed.lost_s < 0.02 * slowed.sampled_s) return std::nullopt;
+    finding = costing_time(summary, "throttling", evidence, *slowed.lost_s, {cause.advice});
   }
   finding.rank = rank_to_name(summary, rank.rank);
   return finding;

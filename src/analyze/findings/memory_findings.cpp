@@ -32,35 +32,36 @@ Finding costing_memory(const Summary& summary, const Peak& peak, std::string kin
       .weight = bytes / peak_bytes * std::clamp(pressure(summary.memory), 0.25, 1.0)};
 }
 
-/// Whether a block holds one number for each word of the vocabulary and position of a batch.
-bool is_logits(const LargeBlock& block, std::int64_t vocabulary, const Peak& peak,
+/// Whether an allocation holds one number for each word of the vocabulary and position of a batch.
+bool is_logits(const Allocation& allocation, std::int64_t vocabulary, const Peak& peak,
                bool is_rounded) {
-  if (block.category != Category::activations && block.category != Category::temporaries) {
+  if (allocation.category != Category::activations &&
+      allocation.category != Category::temporaries) {
     return false;
   }
-  if (vocabulary <= 0 || (!is_rounded && block.bytes % vocabulary != 0)) return false;
-  if (!block.shape.empty() && block.shape.back() != vocabulary) return false;
-  if (peak.step_slots <= 0) return !block.shape.empty();
+  if (vocabulary <= 0 || (!is_rounded && allocation.bytes % vocabulary != 0)) return false;
+  if (!allocation.shape.empty() && allocation.shape.back() != vocabulary) return false;
+  if (peak.step_slots <= 0) return !allocation.shape.empty();
   // Two or four bytes a number. Micro-batches differ in length, and some models drop a position.
-  const std::int64_t row_bytes = block.bytes / vocabulary;
+  const std::int64_t row_bytes = allocation.bytes / vocabulary;
   const auto bytes = static_cast<double>(row_bytes);
   // A device rounds sizes up, so there the size alone must tell logits from a wide hidden layer.
-  const double least = (is_rounded && block.shape.empty() ? 1.9 : 1) * peak.step_slots;
+  const double least = (is_rounded && allocation.shape.empty() ? 1.9 : 1) * peak.step_slots;
   return bytes >= least / peak.micro_batches && bytes <= (is_rounded ? 4.2 : 4) * peak.step_slots;
 }
 
-std::vector<LargeBlock> logits_at(const Peak& peak, const Summary& summary) {
+std::vector<Allocation> logits_at(const Peak& peak, const Summary& summary) {
   // A smaller vocabulary is as wide as a hidden layer, whose tensors would pass for logits.
   constexpr std::int64_t kSmallestVocabulary = 2000;
   const std::int64_t vocabulary = summary.traits.or_zero(store::Trait::vocabulary_size);
   const bool is_rounded = summary.devices.of_rank(peak.rank) != nullptr;
-  std::vector<LargeBlock> blocks;
-  for (const LargeBlock& block : peak.largest) {
-    if (vocabulary >= kSmallestVocabulary && is_logits(block, vocabulary, peak, is_rounded)) {
-      blocks.push_back(block);
+  std::vector<Allocation> allocations;
+  for (const Allocation& allocation : peak.largest) {
+    if (vocabulary >= kSmallestVocabulary && is_logits(allocation, vocabulary, peak, is_rounded)) {
+      allocations.push_back(allocation);
     }
   }
-  return blocks;
+  return allocations;
 }
 
 Advice advice_on_growth(const MemoryGrowth& growth) {
@@ -94,9 +95,9 @@ std::optional<Finding> memory_growth(const Summary& summary) {
   const double steps =
       static_cast<double>(growth.last_step) - static_cast<double>(growth.first_step);
   const double bytes = growth.bytes_per_step * steps;
-  const std::int64_t held = growth.is_of_tensors && worst->memory.peak
-                                ? worst->memory.peak->bytes
-                                : worst->memory.process_bytes.value_or(0);
+  const std::int64_t peak_bytes = growth.is_of_tensors && worst->memory.peak
+                                      ? worst->memory.peak->bytes
+                                      : worst->memory.process_bytes.value_or(0);
   std::string subject = growth.is_of_tensors ? "Tensor memory" : "The process's resident memory";
   if (growth.category) subject = fmt::format("Memory under {}", store::name_of(*growth.category));
   Finding finding{
@@ -107,7 +108,7 @@ std::optional<Finding> memory_growth(const Summary& summary) {
       .next_step = advice_for(summary, advice_on_growth(growth)),
       .rank = rank_to_name(summary, worst->rank),
       .cost_bytes = whole(bytes),
-      .weight = std::min(bytes / std::max(static_cast<double>(held), 1.0), 1.0)};
+      .weight = std::min(bytes / std::max(static_cast<double>(peak_bytes), 1.0), 1.0)};
   if (growth.room_bytes) {
     const double steps_left = *growth.room_bytes / growth.bytes_per_step;
     finding.message += fmt::format(" At that rate it reaches the limit in {} more steps.",
@@ -120,14 +121,14 @@ std::optional<Finding> memory_growth(const Summary& summary) {
 std::optional<Finding> logits_dominate(const Summary& summary) {
   if (!summary.memory.peak) return std::nullopt;
   const Peak& peak = *summary.memory.peak;
-  const std::vector<LargeBlock> blocks = logits_at(peak, summary);
+  const std::vector<Allocation> allocations = logits_at(peak, summary);
   double bytes = 0;
-  for (const LargeBlock& block : blocks) bytes += static_cast<double>(block.bytes);
+  for (const Allocation& allocation : allocations) bytes += static_cast<double>(allocation.bytes);
   if (bytes < std::max(64 * kMebibyte, 0.4 * static_cast<double>(peak.bytes))) return std::nullopt;
   return costing_memory(
       summary, peak, "logits_dominate",
       fmt::format("The logits and their copies ({} over a vocabulary of {})",
-                  counted(std::ssize(blocks), "tensor"),
+                  counted(std::ssize(allocations), "tensor"),
                   format_count(summary.traits.or_zero(store::Trait::vocabulary_size))),
       bytes,
       {"Compute the output layer and the loss in chunks of positions, or with a fused linear "
@@ -146,8 +147,9 @@ std::optional<Finding> activations_dominate(const Summary& summary) {
   const Peak& peak = *summary.memory.peak;
   if (!peak.by_category) return std::nullopt;
   auto bytes = static_cast<double>((*peak.by_category)[store::index_of(Category::activations)]);
-  for (const LargeBlock& block : logits_at(peak, summary)) {
-    if (block.category == Category::activations) bytes -= static_cast<double>(block.bytes);
+  for (const Allocation& allocation : logits_at(peak, summary)) {
+    if (allocation.category == Category::activations)
+      bytes -= static_cast<double>(allocation.bytes);
   }
   // What a leak keeps is memory_growth's case.
   for (const RankSummary& rank : summary.ranks) {

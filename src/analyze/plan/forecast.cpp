@@ -12,7 +12,7 @@ using namespace memory;
 
 constexpr std::int64_t kLargestBatchSize = 1 << 24;
 
-// Seen by no other event: a block's id is below the number of events.
+// Seen by no other event: an allocation's id is below the number of events.
 constexpr std::uint64_t kGatheredWeights = ~std::uint64_t{0};
 constexpr std::uint64_t kUnreducedGradients = kGatheredWeights - 1;
 
@@ -21,9 +21,9 @@ constexpr std::uint64_t kUnreducedGradients = kGatheredWeights - 1;
 /// Before the first of them the loss is running, and no layer.
 void gather_for(Phase phase, std::int64_t gradient_bytes, const Sharding& sharding,
                 Ledger& ledger) {
-  const auto hold = [&ledger](std::uint64_t block, std::int64_t bytes, Category category) {
-    ledger.apply({EventKind::allocate, block, static_cast<std::uint64_t>(bytes)});
-    ledger.apply({EventKind::categorize, block, store::index_of(category)});
+  const auto hold = [&ledger](std::uint64_t id, std::int64_t bytes, Category category) {
+    ledger.apply({EventKind::allocate, id, static_cast<std::uint64_t>(bytes)});
+    ledger.apply({EventKind::categorize, id, store::index_of(category)});
   };
   ledger.apply({EventKind::free, kGatheredWeights});
   ledger.apply({EventKind::free, kUnreducedGradients});
@@ -50,16 +50,15 @@ void Rehearsal::end_step() {
 }
 
 std::uint64_t Rehearsal::allocate(std::uint64_t bytes, bool with_grad) {
-  const std::uint64_t block = is_sharded_.size();
+  const std::uint64_t id = is_sharded_.size();
   is_sharded_.push_back(phase_ == Phase::optimizer);
-  events_.push_back(
-      {with_grad ? EventKind::allocate_with_grad : EventKind::allocate, block, bytes});
-  return block;
+  events_.push_back({with_grad ? EventKind::allocate_with_grad : EventKind::allocate, id, bytes});
+  return id;
 }
 
-void Rehearsal::categorize(std::uint64_t block, Category category) {
-  is_sharded_.at(block) = true;
-  events_.push_back({EventKind::categorize, block, store::index_of(category)});
+void Rehearsal::categorize(std::uint64_t id, Category category) {
+  is_sharded_.at(id) = true;
+  events_.push_back({EventKind::categorize, id, store::index_of(category)});
 }
 
 Forecast Rehearsal::forecast(const Sharding& sharding) const {

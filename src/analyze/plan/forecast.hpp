@@ -26,17 +26,17 @@ class Rehearsal {
  public:
   void enter(Phase phase);
   void end_step();
-  /// Returns the new block's id.
+  /// Returns the new allocation's id.
   std::uint64_t allocate(std::uint64_t bytes, bool with_grad);
-  void free(std::uint64_t block) { events_.push_back({EventKind::free, block}); }
-  void categorize(std::uint64_t block, Category category);
+  void free(std::uint64_t id) { events_.push_back({EventKind::free, id}); }
+  void categorize(std::uint64_t id, Category category);
 
   /// The highest peak on one of the shards.
   [[nodiscard]] Forecast forecast(const Sharding& sharding) const;
 
  private:
   std::vector<Event> events_;
-  std::vector<bool> is_sharded_{false};  ///< By block id, from 1.
+  std::vector<bool> is_sharded_{false};  ///< By allocation id, from 1.
   Phase phase_ = Phase::startup;
 };
 

@@ -45,9 +45,9 @@ void add_allocator(DeviceUse& use, const ProcessLog& log) {
 void set_room(RankSummary& rank, const DeviceUse& use) {
   const Memory& memory = rank.memory;
   if (!rank.growth || !rank.growth->is_of_tensors || !memory.limit_bytes || !memory.peak) return;
-  const MemoryHolders held = use.holders.value_or(MemoryHolders{});
-  const double others = static_cast<double>(held.used) - static_cast<double>(held.allocated) -
-                        static_cast<double>(held.cached);
+  const MemoryHolders holders = use.holders.value_or(MemoryHolders{});
+  const double others = static_cast<double>(holders.used) - static_cast<double>(holders.allocated) -
+                        static_cast<double>(holders.cached);
   rank.growth->room_bytes = std::max(
       static_cast<double>(*memory.limit_bytes) - static_cast<double>(memory.peak->bytes) - others,
       0.0);

@@ -23,15 +23,11 @@ void FlopsTally::add(const ProcessTally& process) {
   if (process.steps_without_flops > 0 && why_unknown_.empty()) why_unknown_ = log.why_no_flops;
   if (process.steps_with_flops == 0) return;
 
-  add_known(flops_, process.total.derived.get(steps::Derived::own_flops));
+  sum_.derived.add_row(process.total.derived);
   const double seconds = to_seconds(process.total.derived.or_zero(steps::Derived::flops_ns));
   Attempt& attempt = attempts_[log.process.attempt];
   attempt = {attempt.rank_seconds + seconds, attempt.ranks + 1};
-  if (const std::optional<double> peak = steps::peak_rate_of(log.processor)) {
-    possible_flops_ += *peak * seconds;
-  } else {
-    without_peak_ = log.processor;
-  }
+  if (!process.total.derived.has(steps::Derived::possible_flops)) without_peak_ = log.processor;
 }
 
 void FlopsTally::finish(Summary& summary) {
@@ -54,7 +50,8 @@ void FlopsTally::finish(Summary& summary) {
     seconds += attempt.rank_seconds / attempt.ranks;
     rank_seconds += attempt.rank_seconds;
   }
-  summary.flops = {.total = flops_, .per_second = steps::ratio(flops_, seconds)};
+  const std::optional<double> flops = sum_.derived.get(steps::Derived::own_flops);
+  summary.flops = {.total = flops, .per_second = steps::ratio(flops, seconds)};
   if (seconds <= 0) explain(summary, "flops.per_second", "the steps took no time");
   if (without_peak_) {
     summary.steady.derived.forget(steps::Derived::rated_flops);  // It would cover only some ranks.
@@ -63,8 +60,8 @@ void FlopsTally::finish(Summary& summary) {
   if (summary.steady.steps > 0 && !steps::kMfu.of_job(summary.steady)) {
     explain(summary, "steady.mfu", "no steady step has FLOPs");
   }
-  summary.flops.mfu = steps::ratio(flops_, possible_flops_);
-  summary.flops.peak = steps::ratio(std::optional(possible_flops_), rank_seconds);
+  summary.flops.mfu = steps::kMfu.of_job(sum_);
+  summary.flops.peak = steps::ratio(steps::ratio(flops, rank_seconds), summary.flops.mfu);
 }
 
 }  // namespace stepscope::analyze

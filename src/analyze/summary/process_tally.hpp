@@ -115,7 +115,7 @@ std::optional<MemoryGrowth> memory_growth_of(const ProcessTally& process);
 /// The first few scanned steps of one process, and the one with the highest peak.
 std::vector<Scan> scans_of(const ProcessLog& log);
 /// Gives a peak's allocations their modules and shapes, if a scanned step had the same peak.
-void name_blocks(Peak& peak, const ProcessLog& log);
+void name_allocations(Peak& peak, const ProcessLog& log);
 
 // devices.cpp and device_samples.cpp
 void add_steady_step(DevicePace& pace, const StepRow& row);
@@ -153,8 +153,7 @@ class FlopsTally {
   };
 
   std::map<int, Attempt> attempts_;
-  std::optional<double> flops_;
-  double possible_flops_ = 0;  ///< What the devices could have done in those steps.
+  StepRow sum_;
   std::int64_t steps_ = 0;
   std::int64_t unknown_steps_ = 0;
   std::string why_unknown_;

@@ -28,10 +28,11 @@ Peak peak_of(const ProcessTally& process, const steps::MemoryHistory::Window& wi
             .by_category = log.known_part(window.memory.at_peak).by_category};
   add_batch(peak, process);
   if (!peak.by_category) return peak;
-  for (const store::LargeBlock& block : window.largest) {
-    peak.largest.push_back({block.bytes, block.category, log.phase_name(block.birth_phase)});
+  for (const store::LargeBlock& allocation : window.largest) {
+    peak.largest.push_back(
+        {allocation.bytes, allocation.category, log.phase_name(allocation.birth_phase)});
   }
-  name_blocks(peak, log);
+  name_allocations(peak, log);
   return peak;
 }
 

@@ -10,23 +10,24 @@ namespace {
 
 constexpr std::size_t kMaxScans = 16;
 
-LargeBlock named(const store::ScannedBlock& scanned, const store::ScannedModules& modules,
+Allocation named(const store::ScannedBlock& scanned, const store::ScannedModules& modules,
                  const ProcessLog& log) {
   const store::LargeBlock& raw = scanned.block;
-  LargeBlock block{raw.bytes, raw.category, log.phase_name(raw.birth_phase)};
-  if (scanned.module == store::kNoModule || scanned.module >= modules.modules.size()) return block;
+  Allocation allocation{raw.bytes, raw.category, log.phase_name(raw.birth_phase)};
+  if (scanned.module == store::kNoModule || scanned.module >= modules.modules.size())
+    return allocation;
   const store::ScannedModule& module = modules.modules[scanned.module];
-  block.module = module.name;
+  allocation.module = module.name;
   const bool is_weight = raw.category <= Category::optimizer;
   for (const store::TensorShape& shape : module.shapes) {
     // Backward's temporaries include gradients on their way to a parameter.
     const bool may_fit = shape.is_weight == is_weight ||
-                         (raw.category == Category::temporaries && block.dtype.empty());
+                         (raw.category == Category::temporaries && allocation.dtype.empty());
     if (shape.bytes != raw.bytes || !may_fit) continue;
-    block.shape = shape.sizes;
-    block.dtype = shape.dtype;
+    allocation.shape = shape.sizes;
+    allocation.dtype = shape.dtype;
   }
-  return block;
+  return allocation;
 }
 
 Scan scan_of(const store::ScannedModules& modules, const ProcessLog& log) {
@@ -84,7 +85,7 @@ std::vector<Scan> scans_of(const ProcessLog& log) {
 }
 
 // Steps of one shape peak alike, give or take a few scalars, so the scan of one speaks for all.
-void name_blocks(Peak& peak, const ProcessLog& log) {
+void name_allocations(Peak& peak, const ProcessLog& log) {
   const store::ScannedMemory* twin = nullptr;
   for (const auto& [step, memory] : log.scans.memory) {
     const double apart =
@@ -97,16 +98,17 @@ void name_blocks(Peak& peak, const ProcessLog& log) {
   }
   if (twin == nullptr) return;
   std::vector<store::ScannedBlock> unused = twin->largest;
-  std::vector<LargeBlock> blocks;
-  for (const LargeBlock& block : peak.largest) {
-    // Among blocks of one size, the two lists may have kept different ones.
-    const auto same = std::ranges::find(
-        unused, block.bytes, [](const store::ScannedBlock& other) { return other.block.bytes; });
+  std::vector<Allocation> allocations;
+  for (const Allocation& allocation : peak.largest) {
+    // Among allocations of one size, the two lists may have kept different ones.
+    const auto same =
+        std::ranges::find(unused, allocation.bytes,
+                          [](const store::ScannedBlock& other) { return other.block.bytes; });
     if (same == unused.end()) return;
-    blocks.push_back(named(*same, log.scans.modules.at(twin->step), log));
+    allocations.push_back(named(*same, log.scans.modules.at(twin->step), log));
     unused.erase(same);
   }
-  peak.largest = std::move(blocks);
+  peak.largest = std::move(allocations);
   peak.scanned_step = twin->step;
 }
 

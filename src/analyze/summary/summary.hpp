@@ -69,7 +69,7 @@ struct CollectiveUse {
   double bytes = 0;
 };
 
-struct LargeBlock {
+struct Allocation {
   std::int64_t bytes = 0;
   Category category = Category::other;
   std::string birth_phase;
@@ -85,8 +85,8 @@ struct Peak {
   bool in_step = false;
   int rank = 0;
   std::optional<store::BytesByCategory> by_category{};
-  std::vector<LargeBlock> largest{};
-  std::optional<std::int64_t> scanned_step{};  ///< The scan that named the largest blocks.
+  std::vector<Allocation> largest{};
+  std::optional<std::int64_t> scanned_step{};  ///< The scan that named the largest allocations.
   double step_slots = 0;                       ///< Of the peak's step on its rank; 0 if not known.
   double micro_batches = 1;
 };

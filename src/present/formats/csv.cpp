@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "present/formats/csv.hpp"
+#include "present/formats/formats.hpp"
 
 namespace stepscope::present {
 namespace {

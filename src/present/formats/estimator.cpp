@@ -1,6 +1,5 @@
 #include <cmath>
 
-#include "present/formats/csv.hpp"
 #include "present/formats/formats.hpp"
 
 namespace stepscope::present {

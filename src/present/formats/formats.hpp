@@ -9,7 +9,7 @@
 #include "analyze/compare/comparison.hpp"
 #include "analyze/plan/plan.hpp"
 #include "base/json.hpp"
-#include "steps/live/tracker_rows.hpp"
+#include "steps/live/feed.hpp"
 
 namespace stepscope::present {
 
@@ -39,6 +39,10 @@ Json categories_json(const std::optional<steps::BytesByCategory>& bytes);
 /// JSON has no NaN or infinity. Python's float() and pandas read the strings that stand for them.
 Json number_json(double value);
 
+/// One line of RFC 4180 CSV. Null is an empty cell. Text that a spreadsheet would run as a formula
+/// gets a leading apostrophe, which keeps it text.
+std::string csv_line(const std::vector<Json>& cells);
+
 /// A row for each step of each rank and attempt. docs/export.md lists the columns.
 void write_steps_csv(const steps::RunFiles& run, TextSink& out);
 void write_steps_jsonl(const steps::RunFiles& run, TextSink& out);
@@ -62,5 +66,46 @@ std::optional<Scan> scan_nearest(const steps::RunFiles& run, std::optional<std::
 /// Trackers' rows as lines of JSON, and as lines of text that each start with `prefix`.
 std::string json_lines(std::span<const steps::TrackerRow> rows);
 std::string text_lines(std::span<const steps::TrackerRow> rows, std::string_view prefix);
+
+/// The JSON Lines of fms-hf-tuning's training_logs.jsonl: rank 0's losses, a `training_timing` for
+/// each process, and a `total_runtime` for each launch. docs/export.md has the keys.
+void write_timing(const steps::RunFiles& run, TextSink& out);
+/// Appends the `training_timing` of a process that has ended. Under `stepscope run`, the supervisor
+/// is asked to add the `total_runtime`; otherwise rank 0 adds it now. Throws Error if it cannot.
+void append_process_timing(const steps::LogFile& file, const std::filesystem::path& timing_log);
+void append_launch_timing(const steps::LaunchNote& launch, const std::filesystem::path& timing_log);
+
+/// A run's present state in Prometheus's text format, version 0.0.4.
+class PrometheusText {
+ public:
+  /// Throws Error if the run cannot be read.
+  explicit PrometheusText(const steps::RunFiles& run);
+
+  /// Reads what is new, and gives the whole text.
+  std::string render();
+  /// As of the last `render`.
+  [[nodiscard]] bool is_running() const { return is_running_; }
+
+ private:
+  steps::RunFiles run_;
+  steps::Feed feed_;  ///< Of the lowest rank.
+  std::map<std::string, double> latest_;
+  bool is_running_ = true;
+};
+
+/// Replaces `path` atomically, as node_exporter's textfile collector needs. With `follow`, does so
+/// every few seconds until the run is over. Throws Error if it cannot.
+void export_prometheus(const steps::RunFiles& run, const std::filesystem::path& path, bool follow);
+
+/// Where one rank's events go inside a TensorBoard log directory. Each folder is a run there.
+std::filesystem::path tensorboard_file(const std::filesystem::path& run, int rank);
+/// What a file starts with: its version, and the configuration as text.
+std::string tensorboard_opening(double time_s, std::string_view config_json);
+std::string tensorboard_scalars(std::span<const steps::TrackerRow> rows);
+/// The final status and the summary, as text.
+std::string tensorboard_closing(double time_s, std::int64_t step, std::string_view status,
+                                std::string_view summary_json);
+/// Writes every rank of a run into `log_directory`, over any earlier export of it. Throws Error.
+void export_tensorboard(const steps::RunFiles& run, const std::filesystem::path& log_directory);
 
 }  // namespace stepscope::present

@@ -9,7 +9,6 @@
 #include <thread>
 
 #include "present/formats/formats.hpp"
-#include "present/formats/prometheus.hpp"
 
 namespace stepscope::present {
 namespace {

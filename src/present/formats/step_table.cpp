@@ -1,5 +1,4 @@
 // The step table as CSV and JSON Lines: each row with the values that were logged at its step.
-#include "present/formats/csv.hpp"
 #include "present/formats/formats.hpp"
 
 namespace stepscope::present {

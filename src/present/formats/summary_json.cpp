@@ -97,13 +97,13 @@ Json artifact_json(const steps::Artifact& artifact) {
           {"files", std::move(files)}};
 }
 
-Json block_json(const analyze::LargeBlock& block) {
-  return {{"bytes", block.bytes},
-          {"category", steps::name_of(block.category)},
-          {"phase", block.birth_phase},
-          {"module", text_or_null(block.module)},
-          {"shape", block.dtype.empty() ? Json() : Json(block.shape)},
-          {"dtype", text_or_null(block.dtype)}};
+Json allocation_json(const analyze::Allocation& allocation) {
+  return {{"bytes", allocation.bytes},
+          {"category", steps::name_of(allocation.category)},
+          {"phase", allocation.birth_phase},
+          {"module", text_or_null(allocation.module)},
+          {"shape", allocation.dtype.empty() ? Json() : Json(allocation.shape)},
+          {"dtype", text_or_null(allocation.dtype)}};
 }
 
 Json scan_json(const analyze::Scan& scan) {
@@ -144,7 +144,7 @@ Json memory_json(const analyze::Memory& memory, std::optional<std::int64_t> rese
           {"reserved_bytes", or_null(reserved_bytes)},
           {"process_bytes", or_null(memory.process_bytes)},
           {"limit_bytes", or_null(memory.limit_bytes)},
-          {"largest", peak ? list_of(peak->largest, block_json) : Json::array()}};
+          {"largest", peak ? list_of(peak->largest, allocation_json) : Json::array()}};
 }
 
 Json system_json(const analyze::SystemUse& use) {

@@ -1,3 +1,6 @@
+// Writes TensorBoard's event files: records that each hold one `Event` protocol buffer.
+//
+//   record = length (u64) | masked CRC of the length (u32) | event | masked CRC of the event (u32)
 #include <bit>
 #include <cerrno>
 #include <cmath>
@@ -6,8 +9,6 @@
 
 #include "base/crc32c.hpp"
 #include "present/formats/formats.hpp"
-#include "present/formats/tensorboard.hpp"
-#include "steps/live/feed.hpp"
 
 namespace stepscope::present {
 namespace {

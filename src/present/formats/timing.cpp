@@ -6,7 +6,7 @@
 #include <cerrno>
 #include <cmath>
 
-#include "present/formats/timing.hpp"
+#include "present/formats/formats.hpp"
 #include "system/launch_channel.hpp"
 
 namespace stepscope::present {

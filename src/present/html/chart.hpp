@@ -1,4 +1,4 @@
-// Line and stacked-area charts, as inline SVG.
+// The report's drawings: line and stacked-area charts as inline SVG, and a treemap.
 #pragma once
 
 #include <algorithm>
@@ -109,5 +109,20 @@ using Line = Thinned<std::pair<double, double>>;
 
 /// `chart` with that line.
 std::string line_svg(Chart chart, const Line& points);
+
+struct Tile {
+  std::string label;
+  std::int64_t bytes = 0;
+};
+
+/// Tiles of one colour, which stay together.
+struct TileGroup {
+  std::string name;
+  std::string color;
+  std::vector<Tile> tiles{};
+};
+
+/// HTML in which each tile's area is its share of all the bytes.
+std::string treemap_html(const std::vector<TileGroup>& groups);
 
 }  // namespace stepscope::present

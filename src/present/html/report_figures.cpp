@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "present/html/report_sections.hpp"
-#include "present/html/treemap.hpp"
 
 namespace stepscope::present {
 namespace {
@@ -162,30 +161,33 @@ std::string treemap_card(const analyze::Peak& peak, const analyze::Scan* scan) {
     }
     if (by_module) continue;
     std::int64_t rest = by_category[i];
-    for (const analyze::LargeBlock& block : peak.largest) {
-      if (steps::index_of(block.category) != i || block.bytes < 0 || block.bytes > rest) continue;
-      group.tiles.push_back({"made in " + block.birth_phase, block.bytes});
-      rest -= block.bytes;
+    for (const analyze::Allocation& allocation : peak.largest) {
+      if (steps::index_of(allocation.category) != i || allocation.bytes < 0 ||
+          allocation.bytes > rest)
+        continue;
+      group.tiles.push_back({"made in " + allocation.birth_phase, allocation.bytes});
+      rest -= allocation.bytes;
     }
     group.tiles.push_back({group.tiles.empty() ? name : "smaller " + name, rest});
   }
   return card(
       "What is in memory at the peak",
       fmt::format("{} in {}, by category and {}.", format_bytes(peak.bytes), place_of(peak),
-                  by_module ? "module" : "block"),
+                  by_module ? "module" : "allocation"),
       treemap_html(groups) + legend(parts_of(by_category), static_cast<double>(peak.bytes)));
 }
 
 std::string largest_card(const analyze::Peak& peak) {
   Rows rows;
-  for (const analyze::LargeBlock& block : peak.largest) {
-    const std::string_view category = steps::name_of(block.category);
-    rows.push_back({format_bytes(block.bytes), html::swatch(category, category),
-                    escape(block.birth_phase), escape(block.module), escape(shape_phrase(block))});
+  for (const analyze::Allocation& allocation : peak.largest) {
+    const std::string_view category = steps::name_of(allocation.category);
+    rows.push_back({format_bytes(allocation.bytes), html::swatch(category, category),
+                    escape(allocation.birth_phase), escape(allocation.module),
+                    escape(shape_phrase(allocation))});
   }
   const bool named = peak.scanned_step.has_value();
   return card(
-      "Largest blocks at the peak", "",
+      "Largest allocations at the peak", "",
       html::table("rllll",
                   {"size", "category", "made in", named ? "module" : "", named ? "shape" : ""},
                   rows));

@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "base/units.hpp"
+#include "present/html/chart.hpp"
 #include "present/html/html.hpp"
-#include "present/html/treemap.hpp"
 
 namespace stepscope::present {
 namespace {

@@ -11,7 +11,7 @@ namespace {
 
 using analyze::ModuleUse;
 
-constexpr std::size_t kBlocksListed = 6;
+constexpr std::size_t kAllocationsListed = 6;
 constexpr std::size_t kModulesListed = 8;
 
 /// Of a longer list, half of this many are shown from each end.
@@ -60,19 +60,15 @@ std::string largest_section(const Summary& summary, bool color) {
   const std::optional<analyze::Peak>& peak = summary.memory.peak;
   if (!peak || peak->largest.empty()) return {};
   const bool named = peak->scanned_step.has_value();
-  Table table("rllll");
-  table.add({{"Largest at peak", Style::bold},
-             {"category", Style::dim},
-             {"made in", Style::dim},
-             {named ? "module" : "", Style::dim},
-             {named ? "shape" : "", Style::dim}});
-  for (std::size_t i = 0; i < std::min(peak->largest.size(), kBlocksListed); ++i) {
-    const analyze::LargeBlock& block = peak->largest[i];
-    table.add({{format_bytes(block.bytes)},
-               {std::string(steps::name_of(block.category))},
-               {block.birth_phase},
-               {block.module},
-               {shape_phrase(block)}});
+  Table table("rllll", {"Largest at peak", "category", "made in", named ? "module" : "",
+                        named ? "shape" : ""});
+  for (std::size_t i = 0; i < std::min(peak->largest.size(), kAllocationsListed); ++i) {
+    const analyze::Allocation& allocation = peak->largest[i];
+    table.add({{format_bytes(allocation.bytes)},
+               {std::string(steps::name_of(allocation.category))},
+               {allocation.birth_phase},
+               {allocation.module},
+               {shape_phrase(allocation)}});
   }
   return table.render(color);
 }
@@ -80,11 +76,8 @@ std::string largest_section(const Summary& summary, bool color) {
 std::string modules_section(const Summary& summary, bool color) {
   const analyze::Scan* scan = main_scan(summary);
   if (scan == nullptr || scan->modules.empty()) return {};
-  Table table("lrrr");
-  table.add({{fmt::format("Modules in step {}", scan->step), Style::bold},
-             {"forward", Style::dim},
-             {"backward", Style::dim},
-             {"at peak", Style::dim}});
+  Table table("lrrr",
+              {fmt::format("Modules in step {}", scan->step), "forward", "backward", "at peak"});
   for (const ModuleUse& use : costliest_modules(*scan, kModulesListed)) {
     table.add({{"  " + (use.name.empty() ? "(no module)" : use.name)},
                {format_seconds(use.forward_s)},
@@ -97,12 +90,7 @@ std::string modules_section(const Summary& summary, bool color) {
 std::string artifacts_section(const Summary& summary, bool color) {
   const std::vector<steps::Artifact>& artifacts = summary.artifacts;
   if (artifacts.empty()) return {};
-  Table table("llrrl");
-  table.add({{"Artifacts", Style::bold},
-             {"kind", Style::dim},
-             {"step", Style::dim},
-             {"size", Style::dim},
-             {"path", Style::dim}});
+  Table table("llrrl", {"Artifacts", "kind", "step", "size", "path"});
   for (std::size_t i = 0; i < artifacts.size(); ++i) {
     if (i == kArtifactsListed / 2 && artifacts.size() > kArtifactsListed) {
       const std::size_t left_out = artifacts.size() - kArtifactsListed;

@@ -41,12 +41,7 @@ void add_row(Table& table, const std::string& indent, const Difference& figure, 
 }
 
 std::string figures_section(const Comparison& comparison, bool color) {
-  Table table("lrrrrl");
-  table.add({{"Speed", Style::bold},
-             {"A", Style::dim},
-             {"B", Style::dim},
-             {"change", Style::dim},
-             {"95% interval", Style::dim}});
+  Table table("lrrrrl", {"Speed", "A", "B", "change", "95% interval"});
   add_row(table, "  ", comparison.step_s, format_seconds);
   for (const Difference& phase : comparison.phases_s) add_row(table, "    ", phase, format_seconds);
   add_row(table, "  ", comparison.tokens_per_second, format_rate, /*more_is_better=*/true);
@@ -63,8 +58,7 @@ std::string figures_section(const Comparison& comparison, bool color) {
 
 std::string config_section(const Comparison& comparison, bool color) {
   if (comparison.config.empty()) return "The configurations are the same.\n";
-  Table table("lll");
-  table.add({{"Configuration", Style::bold}, {"A", Style::dim}, {"B", Style::dim}});
+  Table table("lll", {"Configuration", "A", "B"});
   const std::size_t listed = std::min(comparison.config.size(), kMaxSettingsListed);
   for (std::size_t i = 0; i < listed; ++i) {
     const analyze::ConfigDifference& setting = comparison.config[i];

@@ -1,8 +1,6 @@
 // The sections of `stepscope show` about compute and devices.
 #include <fmt/format.h>
 
-#include <span>
-
 #include "present/terminal/sections.hpp"
 
 namespace stepscope::present {
@@ -22,8 +20,7 @@ std::string format_flops(double flops) {
 }
 
 std::string time_table(const DeviceTime& time, bool color) {
-  Table table("lrrl");
-  table.add({{"Device time", Style::bold}, {"total", Style::dim}, {"share", Style::dim}});
+  Table table("lrrl", {"Device time", "total", "share"});
   const auto add = [&](std::string_view name, double seconds, Style style) {
     table.add({{"  " + std::string(name)},
                {format_seconds(seconds)},
@@ -54,11 +51,9 @@ std::string flops_section(const analyze::Summary& summary, bool color) {
 std::string devices_section(const Summary& summary, bool color) {
   const analyze::Devices& devices = summary.devices;
   if (devices.ranks.empty()) return {};
-  Table table("llrrrrrr");
-  std::vector<Table::Cell> titles{{"Devices", Style::bold}};
-  for (const char* title : std::span(kDeviceColumns).subspan(1))
-    titles.push_back({title, Style::dim});
-  table.add(std::move(titles));
+  std::vector<std::string> titles(kDeviceColumns.begin(), kDeviceColumns.end());
+  titles.front() = "Devices";
+  Table table("llrrrrrr", titles);
   std::size_t listed = 0;
   for (const auto& [rank, use] : devices.ranks) {
     if (listed++ == kMaxDevicesListed) break;

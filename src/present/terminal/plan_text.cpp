@@ -9,10 +9,8 @@ std::string plan_text(const analyze::Plan& plan, bool color) {
   const std::int64_t peak = steps::total(at_peak);
   std::string text = fmt::format("{}\n{}\n\n", paint(plan.setup, Style::bold, color),
                                  parameters_phrase(plan.parameters, plan.trainable_parameters));
-  Table table("lrrl");
-  table.add({{fmt::format("Batch {}×{}", plan.batch_size, plan.seq_len), Style::bold},
-             {"at peak", Style::dim},
-             {"share", Style::dim}});
+  Table table("lrrl",
+              {fmt::format("Batch {}×{}", plan.batch_size, plan.seq_len), "at peak", "share"});
   for (std::size_t i = 0; i < at_peak.size(); ++i) {
     const auto bytes = static_cast<double>(at_peak[i]);
     table.add({{"  " + std::string(steps::kCategoryNames[i])},

@@ -35,11 +35,7 @@ Table::Cell standing(const Summary& summary, const RankSummary& rank, std::int64
 
 std::string collectives_section(const Summary& summary, bool color) {
   if (summary.collectives.empty()) return {};
-  Table table("llrr");
-  table.add({{"Collectives", Style::bold},
-             {""},
-             {"calls a step", Style::dim},
-             {"size a step", Style::dim}});
+  Table table("llrr", {"Collectives", "", "calls a step", "size a step"});
   for (const std::vector<std::string>& row : collective_rows(summary)) {
     table.add({{"  " + row[0]}, {row[1], Style::dim}, {row[2]}, {row[3]}});
   }
@@ -66,13 +62,8 @@ std::string ranks_section(const Summary& summary, bool color) {
   std::ranges::sort(listed);
 
   const bool has_waits = summary.throughput.time.exposed_communication_s.has_value();
-  Table table("llrrrrl");
-  table.add({{"Ranks", Style::bold},
-             {"host", Style::dim},
-             {"tokens", Style::dim},
-             {"tokens/s", Style::dim},
-             {"peak", Style::dim},
-             {has_waits ? "waiting" : "", Style::dim}});
+  Table table("llrrrrl",
+              {"Ranks", "host", "tokens", "tokens/s", "peak", has_waits ? "waiting" : ""});
   for (const RankSummary* rank : listed) {
     const analyze::Throughput& work = rank->throughput;
     table.add({{fmt::format("  {}", rank->rank)},

@@ -54,11 +54,7 @@ std::string summary_heading(const Summary& summary, bool color) {
 std::string time_section(const Summary& summary, bool color) {
   const analyze::Time& time = summary.throughput.time;
   const auto steps = static_cast<double>(summary.steps.count);
-  Table table("lrrrl");
-  table.add({{"Time", Style::bold},
-             {"total", Style::dim},
-             {"per step", Style::dim},
-             {"share", Style::dim}});
+  Table table("lrrrl", {"Time", "total", "per step", "share"});
   for (const analyze::PhaseTime& phase : time.phases) {
     if (phase.seconds <= 0 && !(phase.inside_steps && steps > 0)) continue;
     table.add({{"  " + phase.name},
@@ -78,8 +74,7 @@ std::string tokens_section(const Summary& summary, bool color) {
   const analyze::Throughput& work = summary.throughput;
   const TokenCounts& counts = work.counts;
   if (!counts.samples && !counts.slots && !counts.real) return {};
-  Table table("lrl");
-  table.add({{counts.slots || counts.real ? "Tokens" : "Samples", Style::bold}});
+  Table table("lrl", {counts.slots || counts.real ? "Tokens" : "Samples"});
   if (counts.slots) {
     const std::int64_t padded = wrapping_subtract(*counts.slots, counts.real.value_or(0));
     const std::string padding = counts.real ? byte_share(padded, *counts.slots) + " padding" : "";
@@ -107,15 +102,8 @@ std::string memory_section(const Summary& summary, bool color) {
   std::string text;
   if (memory.peak && memory.source) {
     const analyze::Peak& peak = *memory.peak;
-    Table table("lrrrl");
-    if (peak.by_category) {
-      table.add({{"Memory", Style::bold},
-                 {"at peak", Style::dim},
-                 {"own max", Style::dim},
-                 {"share", Style::dim}});
-    } else {
-      table.add({{"Memory", Style::bold}});
-    }
+    Table table = peak.by_category ? Table("lrrrl", {"Memory", "at peak", "own max", "share"})
+                                   : Table("l", {"Memory"});
     for (std::size_t i = 0; peak.by_category && i < peak.by_category->size(); ++i) {
       const std::int64_t bytes = (*peak.by_category)[i];
       table.add({{"  " + std::string(steps::kCategoryNames[i])},
@@ -152,12 +140,7 @@ std::string memory_section(const Summary& summary, bool color) {
 
 std::string attempts_section(const Summary& summary, bool color) {
   if (summary.attempts.size() < 2) return {};
-  Table table("llrrrl");
-  table.add({{"Attempts", Style::bold},
-             {"status", Style::dim},
-             {"steps", Style::dim},
-             {"time", Style::dim},
-             {"tokens/s", Style::dim}});
+  Table table("llrrrl", {"Attempts", "status", "steps", "time", "tokens/s"});
   int number = 0;
   for (const analyze::AttemptSummary& attempt : summary.attempts) {
     table.add({{fmt::format("  {}", ++number)},
@@ -174,8 +157,7 @@ std::string attempts_section(const Summary& summary, bool color) {
 
 std::string gaps_section(const Summary& summary, bool color) {
   if (summary.gaps.empty()) return {};
-  Table table("ll");
-  table.add({{"Not known", Style::bold}});
+  Table table("ll", {"Not known"});
   for (const steps::GapNote& gap : summary.gaps)
     table.add({{"  " + gap.what}, {gap.why, Style::dim}});
   return table.render(color);

@@ -56,6 +56,13 @@ std::string wrap(std::string_view text, std::size_t indent, std::size_t width) {
   return out + "\n";
 }
 
+Table::Table(std::string alignment, const std::vector<std::string>& titles)
+    : alignment_(std::move(alignment)) {
+  if (titles.empty()) return;
+  add({{titles.front(), Style::bold}});
+  for (std::size_t i = 1; i < titles.size(); ++i) rows_[0].push_back({titles[i], Style::dim});
+}
+
 std::string Table::render(bool color) const {
   const auto width_of = [](const Cell& cell) { return display_width(printable(cell.text)); };
   // A longer cell sticks out. Padding every row to match it could take gigabytes.

@@ -33,8 +33,8 @@ class Table {
     Style style = Style::plain;
   };
 
-  /// One letter for each column: 'l' or 'r' for its alignment.
-  explicit Table(std::string alignment) : alignment_(std::move(alignment)) {}
+  /// `alignment` has an 'l' or an 'r' for each column. The first title is bold, and the rest dim.
+  explicit Table(std::string alignment, const std::vector<std::string>& titles = {});
 
   void add(std::vector<Cell> row) { rows_.push_back(std::move(row)); }
   [[nodiscard]] std::string render(bool color) const;

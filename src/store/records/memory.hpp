@@ -54,7 +54,7 @@ struct LargeBlock {
   }
 };
 
-/// The largest blocks at the peak of the Memory record just before it.
+/// The largest allocations at the peak of the Memory record just before it.
 struct LargestBlocks {
   static constexpr auto kType = RecordType::largest_blocks;
   std::vector<LargeBlock> blocks;
@@ -71,7 +71,7 @@ inline constexpr std::size_t kMaxModules = 16'384;
 inline constexpr std::size_t kMaxShapesPerModule = 32;
 inline constexpr std::size_t kMaxShapeDimensions = 64;
 
-/// A kind of tensor that a module owns or makes. A block gets the shape that has its size.
+/// A kind of tensor that a module owns or makes. An allocation gets the shape of its size.
 struct TensorShape {
   std::int64_t bytes = 0;
   bool is_weight = false;  ///< A parameter, its gradient or its optimizer state.
