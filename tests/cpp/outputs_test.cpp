@@ -178,7 +178,7 @@ TEST_F(Outputs, AGapAndAFaultOfOneNameAreBothListedAndARepeatIsNot) {
 TEST(Thinned, KeepsEverySpikeOfALongSeries) {
   present::Thinned<int> series;
   for (int i = 0; i < 100'000; ++i) {
-    series.add(i == 777 ? 50 : i == 31'415 ? -50 : i == 60'001 ? NAN : i % 7, i);
+    series.add(i == 777 ? 50 : i == 31'415 ? -50 : i == 60'001 ? std::nan("") : i % 7, i);
   }
   const auto kept = series.items();
   EXPECT_LT(kept.size(), 5000);
