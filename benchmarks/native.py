@@ -1,4 +1,4 @@
-"""A phase mark beside reading the clock, and `show` on a large job beside reading its files."""
+"""The cost of a phase mark, of `show` on a large job, and of each command on a long run."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from ratios import show, show_ratio, verdict
 
 ROUNDS = 5
 RANKS, STEPS = 1024, 10_000
+LONG_RUN_STEPS = (1_000_000, 10_000_000)
+FORMATS = ("csv", "jsonl", "timing", "scanner", "estimator", "perfetto", "prometheus")
 
 
 class Showing(NamedTuple):
@@ -44,13 +46,7 @@ def read_s(directory: Path) -> float:
 
 
 def show_once(directory: Path) -> Showing:
-    reading_s, start = read_s(directory), time.perf_counter()
-    program = Path(sys.executable).with_name("stepscope")
-    with subprocess.Popen([program, "show", directory], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    cpu_s = usage.ru_utime + usage.ru_stime
-    return Showing(reading_s, time.perf_counter() - start, cpu_s, usage.ru_maxrss / 1024)
+    return Showing(read_s(directory), *measure_once("show", directory))
 
 
 def large_job(programs: Path, root: Path) -> None:
@@ -76,11 +72,39 @@ def large_job(programs: Path, root: Path) -> None:
         show_ratio(f"times {ranks:,} ranks x {steps:,} steps", ratios)
 
 
+def measure_once(*words: str | Path) -> tuple[float, float, float]:
+    """Seconds, CPU seconds and peak MiB. A child's peak starts at the size of this process."""
+    program, start = Path(sys.executable).with_name("stepscope"), time.perf_counter()
+    with subprocess.Popen([program, *words], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def long_run(programs: Path, root: Path) -> None:
+    run, events = root / "run", root / "tensorboard"
+    (events / "run").mkdir(parents=True)
+    (events / "run" / "events.out.tfevents.stepscope").symlink_to(os.devnull)
+    commands: dict[str, list[str | Path]] = {
+        "show": ["show", run],
+        "report": ["report", run, "-o", os.devnull],
+        "compare": ["compare", run, run],
+        **{f"export --to {to}": ["export", run, "--to", to] for to in FORMATS},
+        "export --to tensorboard": ["export", run, "--to", "tensorboard", "-o", events],
+    }
+    for steps in LONG_RUN_STEPS:
+        subprocess.run([programs / "simulate_job", run, "1", str(steps)], check=True)
+        print(f"One rank, {steps:,} steps")
+        for name, words in commands.items():
+            seconds, _, mib = measure_once(*words)
+            show(name, f"{mib:.0f} MiB, {seconds:.2f} s", verdict(mib, at_most=64))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="the build directory's benchmarks/")
     programs = parser.parse_args().programs
-    for measure in (phase_mark, large_job):
+    for measure in (phase_mark, large_job, long_run):
         with tempfile.TemporaryDirectory() as directory:
             measure(programs, Path(directory))
 

@@ -20,7 +20,9 @@ constexpr std::int64_t kGiB = std::int64_t{1} << 30;
 
 class Rank {
  public:
-  Rank(int rank, int ranks) : random_(static_cast<unsigned>(rank)) {
+  Rank(const std::filesystem::path& log, int rank, int ranks)
+      : random_(static_cast<unsigned>(rank)), file_(log, std::ios::binary) {
+    file_ << preamble();
     add(to_note(ProcessNote{.run_id = "simulated",
                             .attempt = 1,
                             .rank = rank,
@@ -46,6 +48,7 @@ class Rank {
     step.figures.add(StepField::real_tokens, about(7900));
     step.figures.add(StepField::supervised_tokens, about(6000));
     step.figures.add(StepField::flops, 200'000'000'000'000);
+    if (number == 5) add(Mark{number, id_of(stepscope::Phase::forward), step.begin_ns});
     add(step);
 
     Collectives collectives{.step = number, .calls = {{0, 65, 28 * kGiB}, {1, 33, 14 * kGiB}}};
@@ -75,10 +78,11 @@ class Rank {
     end_block();
   }
 
-  std::string finish(std::int64_t steps) && {
+  /// False if the log could not be written.
+  bool finish(std::int64_t steps) {
     add(to_note(EndNote{stepscope::Status::finished, "", steps * kStepNs}));
     end_block();
-    return std::move(file_);
+    return file_.flush().good();
   }
 
  private:
@@ -105,13 +109,13 @@ class Rank {
   }
 
   void end_block() {
-    append_block(file_, stream_offset_, records_);
+    file_ << block_header(stream_offset_, records_) << records_;
     stream_offset_ += records_.size();
     records_.clear();
   }
 
   std::mt19937_64 random_;
-  std::string file_ = preamble();
+  std::ofstream file_;
   std::string records_;
   std::uint64_t stream_offset_ = 0;
 };
@@ -127,9 +131,8 @@ int main(int count, char** words) {
   const int steps = std::stoi(words[3]);
   std::filesystem::create_directories(words[1]);
   for (int number = 0; number < ranks; ++number) {
-    Rank rank(number, ranks);
+    Rank rank(log_path(words[1], 1, number), number, ranks);
     for (int step = 1; step <= steps; ++step) rank.add_step(step);
-    std::ofstream file(log_path(words[1], 1, number), std::ios::binary);
-    if (!(file << std::move(rank).finish(steps) << std::flush)) return 1;
+    if (!rank.finish(steps)) return 1;
   }
 }

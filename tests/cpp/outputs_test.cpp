@@ -85,7 +85,9 @@ TEST_F(Outputs, CategoriesThatCountersCannotTellAreUnknownEverywhere) {
   add(0, store::to_note(store::MemoryNote{"cuda:0", "counters"}));
   expect_no_categories();
   EXPECT_EQ(shown()["memory"]["max_bytes"]["parameters"], kGiB);
-  EXPECT_PRED2(says, present::summary_text(summary(), false), "on cuda:0 in step 1 ");
+  const std::string text = present::summary_text(summary(), false);
+  EXPECT_PRED2(says, text, "  parameters        -  1.00 GiB");
+  EXPECT_PRED2(says, text, "on cuda:0 in step 1 ");
 }
 
 TEST_F(Outputs, APhaseInsideStepsIsTakenOutOfOtherEverywhere) {

@@ -56,7 +56,8 @@ Chart over_steps(const Thinned<StepRow>::Items& kept, bool is_in_order, Unit uni
   if (is_in_order) return chart;
   chart.x_shown = [&kept](double x) {
     const auto after = kept.upper_bound(static_cast<std::size_t>(std::max(x, 1.0)) - 1);
-    return static_cast<double>((after == kept.begin() ? after : std::prev(after))->second.number);
+    const auto& [index, step] = *(after == kept.begin() ? after : std::prev(after));
+    return static_cast<double>(step.number) + x - static_cast<double>(index + 1);
   };
   return chart;
 }

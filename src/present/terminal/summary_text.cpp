@@ -102,16 +102,23 @@ std::string memory_section(const Summary& summary, bool color) {
   std::string text;
   if (memory.peak && memory.source) {
     const analyze::Peak& peak = *memory.peak;
-    Table table = peak.by_category ? Table("lrrrl", {"Memory", "at peak", "own max", "share"})
-                                   : Table("l", {"Memory"});
-    for (std::size_t i = 0; peak.by_category && i < peak.by_category->size(); ++i) {
-      const std::int64_t bytes = (*peak.by_category)[i];
-      table.add({{"  " + std::string(steps::kCategoryNames[i])},
-                 {format_bytes(bytes)},
-                 {or_dash(memory.max[i], format_bytes)},
-                 {byte_share(bytes, peak.bytes)},
-                 {bar(static_cast<double>(bytes) / static_cast<double>(peak.bytes)), Style::cyan}});
+    Table table("lrrrl", {"Memory", "at peak", "own max", "share"});
+    for (std::size_t i = 0; i < memory.max.size(); ++i) {
+      const std::string name = "  " + std::string(steps::kCategoryNames[i]);
+      const std::string most = or_dash(memory.max[i], format_bytes);
+      if (peak.by_category) {
+        const std::int64_t bytes = (*peak.by_category)[i];
+        table.add(
+            {{name},
+             {format_bytes(bytes)},
+             {most},
+             {byte_share(bytes, peak.bytes)},
+             {bar(static_cast<double>(bytes) / static_cast<double>(peak.bytes)), Style::cyan}});
+      } else if (memory.max[i]) {
+        table.add({{name}, {"-"}, {most}, {"-"}});
+      }
     }
+    if (!peak.by_category && memory.max == steps::KnownBytes{}) table = Table("l", {"Memory"});
     text = table.render(color) +
            fmt::format("  peak {} on {}{} in {} ({})\n",
                        paint(format_bytes(peak.bytes), Style::bold, color),
