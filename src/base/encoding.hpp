@@ -70,22 +70,9 @@ class Cursor {
   [[gnu::always_inline]] std::uint64_t varint() {
     std::uint64_t value = 0;
     const char* at = at_;
-    if (at != end_ && static_cast<unsigned char>(*at) < 0x80) {
-      value = static_cast<unsigned char>(*at);
-      at_ = at + 1;
-      return value;
-    }
-    if (end_ - at >= 8) {  // All at once, if it ends within a word.
-      value = load_word<std::uint64_t>(at);
-      if (const std::uint64_t ends = ~value & 0x8080808080808080; ends != 0) {
-        at_ += std::countr_zero(ends) / 8 + 1;
-        value &= ends ^ (ends - 1);
-        value = (value & 0x007F007F007F007F) | (value & 0x7F007F007F007F00) >> 1;
-        value = (value & 0x00003FFF00003FFF) | (value & 0x3FFF00003FFF0000) >> 2;
-        return (value & 0x000000000FFFFFFF) | (value & 0x0FFFFFFF00000000) >> 4;
-      }
-      value = 0;
-    }
+    // Unrolled, each length has a branch of its own. A field's length seldom changes, so the
+    // processor predicts it, and starts on the next field without waiting for this one.
+#pragma GCC unroll 10
     for (unsigned shift = 0; shift < 64; shift += 7) {
       if (at == end_) break;
       const auto byte = static_cast<unsigned char>(*at++);

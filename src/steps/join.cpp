@@ -35,7 +35,12 @@ class RankGroup {
     if (bound_ && place > *bound_) return false;
     while (next_ < table_.size() && table_[next_].first < place) ++next_;
     if (next_ < table_.size() && table_[next_].first == place) {
-      table_[next_].second.add_rank(row);
+      table_[next_++].second.add_rank(row);
+      // The table is larger than the cache, and the next row is wanted after one more step is read.
+      const auto* coming = reinterpret_cast<const char*>(table_.data() + next_);
+      for (std::size_t at = 0; next_ < table_.size() && at < sizeof(Entry); at += 64) {
+        __builtin_prefetch(coming + at, 1);
+      }
       return true;
     }
     const bool is_last = next_ == table_.size();

@@ -35,14 +35,15 @@ class RecordDispatcher {
     static_assert(RecordType{sizeof...(kIndex) + 1} == RecordType::end, "a type is not listed");
     static_assert(((std::tuple_element_t<kIndex, Records>::kType == RecordType{kIndex + 1}) && ...),
                   "a type has the wrong number, or is listed out of order");
-    bool is_whole = true;
-    const auto decode = [&](auto& record) {
-      is_whole = raw.into(record);
-      if (is_whole) visit(record);
-      return true;
-    };
-    (void)((raw.type == kIndex + 1 && decode(std::get<kIndex>(decoded_))) || ...);
-    return is_whole;
+    static constexpr std::array kDecoders = {&decode<kIndex, Visit>...};
+    return raw.type - 1 >= kDecoders.size() || kDecoders[raw.type - 1](raw, decoded_, visit);
+  }
+
+  template <std::size_t kIndex, class Visit>
+  static bool decode(const RawRecord& raw, Records& decoded, Visit visit) {
+    if (!raw.into(std::get<kIndex>(decoded))) return false;
+    visit(std::get<kIndex>(decoded));
+    return true;
   }
 
   Records decoded_;  ///< Used again and again, so that decoding a list seldom allocates.

@@ -4,13 +4,12 @@ namespace stepscope::analyze {
 
 void ProcessTally::on_rank_step(const StepRow& row) {
   constexpr std::size_t kRecentSteps = 20;
-  total.add_steps(row);
   has_steps = true;
   last_was_skipped = row.outcome == store::StepOutcome::skipped;
   last_start = {row.number, row.begin_ns};
   const bool has_flops = row.figures.has(store::StepField::flops);
   if (has_flops) ++steps_with_flops;
-  if (!row.is_complete()) return;
+  if (!row.is_complete()) return total.add_steps(row);
   if (!has_flops) ++steps_without_flops;
   if (!row.figures.has(store::StepField::device_idle_ns)) ++steps_without_device_time;
   if (recent.size() < kRecentSteps) recent.emplace_back();
@@ -23,9 +22,9 @@ void ProcessTally::on_rank_step(const StepRow& row) {
 }
 
 void ProcessTally::add_judged(const StepRow& row, bool is_steady) {
-  if (!is_steady) return;
+  if (!is_steady) return total.add_steps(row);
   if (!first_steady) first_steady = {row.number, row.begin_ns};
-  rank_.steady.add_steps(row);
+  steady_.add_steps(row);
   add_steady_step(device_.pace, row);
 }
 
@@ -54,6 +53,10 @@ void ProcessTally::on_device_sample(const store::DeviceSample& sample) {
 // A large job has many of these at once, so each lets go of all that it no longer needs.
 void ProcessTally::on_end() {
   filter_.finish(std::bind_front(&ProcessTally::add_judged, this));
+  if (steady_.steps > 0) {
+    total.add_steps(steady_);
+    rank_.steady.add_steps(steady_);
+  }
   memory = memory_of(*this);
   if (const std::optional<MemoryGrowth> growth = memory_growth_of(*this)) rank_.growth = growth;
   tensor_floors = Downsampled<Floor>(2);

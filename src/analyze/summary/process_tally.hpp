@@ -77,6 +77,7 @@ class ProcessTally : public steps::RankLog {
   RankSummary& rank_;
   DeviceUse& device_;
   steps::SteadyFilter filter_;
+  StepRow steady_ = StepRow::none();  ///< It joins `total` at the end, so a row is added once.
   std::size_t next_recent_ = 0;
 };
 
