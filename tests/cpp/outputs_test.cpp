@@ -177,6 +177,16 @@ TEST_F(Outputs, AGapAndAFaultOfOneNameAreBothListedAndARepeatIsNot) {
   EXPECT_EQ(reasons, (std::vector<std::string>{"it is compiled", "RuntimeError: no"}));
 }
 
+TEST_F(Outputs, TheScannerFindsTheMemoryOfALastStepWhoseMarksCameAtTheEnd) {
+  add(0, store::to_note(store::MemoryNote{"cpu", "allocator"}));
+  for (int number = 1; number <= 20; ++number)
+    add(0, step_of(number, 10), memory_of(number, number));
+  add(0, memory_of(21, 1), store::Mark{20, store::id_of(Phase::forward), 19 * kSecond});
+  const present::Scan scan = present::scan_nearest(run(), 50).value_or(present::Scan{});
+  EXPECT_EQ(scan.step, 20);
+  EXPECT_PRED2(says, scan.json, R"("activation":"20.0 GB")");
+}
+
 TEST(Thinned, KeepsEverySpikeOfALongSeries) {
   present::Thinned<int> series;
   for (int i = 0; i < 100'000; ++i) {

@@ -158,9 +158,11 @@ def test_a_trainer_keeps_its_arguments_and_models_configuration(tmp_path):
 
 
 def test_a_very_long_run_is_not_read_back_inside_the_training_process(tmp_path, capfd):
-    row = {f"m{i}": 0.5 for i in range(500)}
-    with stepscope.start(tmp_path) as run:
-        for _ in range(5000):
-            run.log(row)
+    with (
+        stepscope.start(tmp_path) as run,
+        open(run.directory / "attempt1-rank1.steplog", "wb") as log,
+    ):
+        log.write(b"stepscope\n\x01\x00")
+        log.truncate(2**30)
     (line,) = capfd.readouterr().err.splitlines()
     assert line.endswith(f"summary, run: stepscope show {run.directory}")

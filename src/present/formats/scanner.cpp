@@ -18,18 +18,27 @@ std::string scanner_size(std::int64_t bytes) {
   return fmt::format("{:.1f} PB", size);
 }
 
-/// Keeps the marked step that is nearest to the one wanted, and what the Scanner says beside it.
+/// Keeps the steps that have marks, and what the Scanner says beside them.
 class ScannerLog : public steps::Assembler {
  public:
-  ScannerLog(const steps::LogFile& file, std::int64_t wanted) : Assembler(file), wanted_(wanted) {}
+  using Assembler::Assembler;
 
-  struct StepMemory {
-    steps::Memory window;
+  struct Step {
+    std::optional<steps::StepRow> row;
+    std::optional<steps::Memory> memory;
     std::int64_t peak_so_far = 0;
   };
 
-  std::optional<steps::StepRow> step;
-  std::map<std::int64_t, StepMemory> memory;  ///< Of the marked steps.
+  /// Null if no completed step has marks.
+  const Step* nearest_to(std::int64_t wanted) {
+    std::erase_if(kept_,
+                  [this](const auto& step) { return !step.second.row || !is_marked(step.first); });
+    const auto nearest = std::ranges::min_element(kept_, {}, [wanted](const auto& step) {
+      return std::abs(static_cast<double>(step.first) - static_cast<double>(wanted));
+    });
+    return nearest != kept_.end() ? &nearest->second : nullptr;
+  }
+
   std::optional<std::int64_t> first_begin_ns;
   /// The first save: all checkpoint time up to the step that follows it.
   std::optional<double> first_checkpoint_s;
@@ -41,17 +50,25 @@ class ScannerLog : public steps::Assembler {
     return marked_.contains(number);
   }
 
+  /// The last completed step's marks are written as the run closes, and an unfinished step may
+  /// follow it. So a step without marks is dropped only when it is two behind.
+  Step& keep(std::int64_t number) {
+    const auto latest = kept_.lower_bound(wrapping_subtract(number, 1));
+    while (latest != kept_.begin() && !is_marked(std::prev(latest)->first)) {
+      kept_.erase(std::prev(latest));
+    }
+    return kept_[number];
+  }
+
   void on_step(const steps::StepRow& row) override {
-    const auto distance = [this](const steps::StepRow& of) {
-      return std::abs(static_cast<double>(of.number) - static_cast<double>(wanted_));
-    };
     if (!first_begin_ns) first_begin_ns = row.begin_ns;
-    if (row.is_complete() && is_marked(row.number) && (!step || distance(row) < distance(*step)))
-      step = row;
+    if (row.is_complete()) keep(row.number).row = row;
   }
 
   void on_step_memory(const steps::Memory& window) override {
-    if (is_marked(window.step)) memory[window.step] = {window, log().memory.highest()->peak_bytes};
+    Step& step = keep(window.step);
+    step.memory = window;
+    step.peak_so_far = log().memory.highest()->peak_bytes;
   }
 
   void on_span(const steps::Span& span) override {
@@ -61,7 +78,7 @@ class ScannerLog : public steps::Assembler {
     first_checkpoint_s = first_checkpoint_s.value_or(0) + to_seconds(span.duration_ns);
   }
 
-  std::int64_t wanted_;
+  std::map<std::int64_t, Step> kept_;
   std::set<std::int64_t> marked_;
   std::size_t marks_seen_ = 0;
   std::int64_t steps_before_checkpoint_ = 0;
@@ -96,14 +113,14 @@ Json time_data(const ScannerLog& scanned, const steps::StepRow& step) {
   return data;
 }
 
-Json mem_data(const ScannerLog& scanned, std::int64_t step) {
+Json mem_data(const steps::ProcessLog& log, const ScannerLog::Step& step) {
   steps::KnownBytes maxima;
   std::optional<std::int64_t> at_end;
   std::optional<std::int64_t> peak_so_far;
-  if (const auto found = scanned.memory.find(step); found != scanned.memory.end()) {
-    maxima = scanned.log().known_maxima(found->second.window.max);
-    at_end = steps::total(found->second.window.at_end);
-    peak_so_far = found->second.peak_so_far;
+  if (step.memory) {
+    maxima = log.known_maxima(step.memory->max);
+    at_end = steps::total(step.memory->at_end);
+    peak_so_far = step.peak_so_far;
   }
   const auto size = [](std::optional<std::int64_t> bytes) {
     return bytes ? Json(scanner_size(*bytes)) : Json();
@@ -158,12 +175,13 @@ std::optional<Scan> scan_nearest(const steps::RunFiles& run, std::optional<std::
   std::ranges::reverse(files);
   for (const steps::LogFile& file : files) {
     if (file.rank != 0) continue;
-    ScannerLog scanned(file, wanted.value_or(0));
+    ScannerLog scanned(file);
     scanned.read_all();
-    const std::optional<steps::StepRow>& step = scanned.step;
-    if (!step) continue;
+    const ScannerLog::Step* found = scanned.nearest_to(wanted.value_or(0));
+    if (found == nullptr || !found->row) continue;
+    const std::optional<steps::StepRow>& step = found->row;
     const Json json = {{"time_data", time_data(scanned, *step)},
-                       {"mem_data", mem_data(scanned, step->number)},
+                       {"mem_data", mem_data(scanned.log(), *found)},
                        {"tps_data", tps_data(*step)},
                        {"net_data", net_data(scanned.log(), *step)},
                        {"metadata", metadata(scanned)}};
