@@ -9,7 +9,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/flop_estimator.hpp"
-#include "store/flops_records.hpp"
+#include "store/records.hpp"
 
 namespace stepscope::bindings {
 namespace {

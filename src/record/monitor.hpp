@@ -12,7 +12,7 @@
 #include "record/source.hpp"
 #include "record/sources/memory/event_queue.hpp"
 #include "record/sources/memory/ledger.hpp"
-#include "store/device_records.hpp"
+#include "store/records.hpp"
 #include "system/memory_limit.hpp"
 #include "system/worker.hpp"
 

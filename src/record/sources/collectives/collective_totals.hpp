@@ -15,7 +15,7 @@
 
 #include "record/recorder.hpp"
 #include "record/sources/collectives/gloo_tap.hpp"
-#include "store/job_records.hpp"
+#include "store/records.hpp"
 
 namespace stepscope::record {
 

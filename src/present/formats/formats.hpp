@@ -1,0 +1,111 @@
+// Runs and results in the formats that programs read. Each function throws Error if a run cannot be
+// read. Keys and columns are a promise: add to them, and rename none.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "analyze/compare/comparison.hpp"
+#include "analyze/plan/plan.hpp"
+#include "base/json.hpp"
+#include "steps/live/feed.hpp"
+
+namespace stepscope::present {
+
+/// Takes a long output in small pieces, and passes it on in large ones.
+class TextSink {
+ public:
+  explicit TextSink(std::function<void(std::string_view)> write) : write_(std::move(write)) {}
+
+  void add(std::string_view text) {
+    if (unwritten_.append(text).size() >= std::size_t{64} << 10) flush();
+  }
+  void flush() { write_(std::exchange(unwritten_, {})); }
+
+ private:
+  std::function<void(std::string_view)> write_;
+  std::string unwritten_;
+};
+
+/// What `--json` prints for `show`, `compare` and `plan`.
+std::string summary_json(const analyze::Summary& summary);
+std::string comparison_json(const analyze::Comparison& comparison);
+std::string plan_json(const analyze::Plan& plan);
+/// The manifests, as the summary and the trackers have them.
+Json artifacts_json(std::span<const steps::Artifact> artifacts);
+/// Bytes by the name of their category, or null.
+Json categories_json(const std::optional<steps::BytesByCategory>& bytes);
+/// JSON has no NaN or infinity. Python's float() and pandas read the strings that stand for them.
+Json number_json(double value);
+
+/// One line of RFC 4180 CSV. Null is an empty cell. Text that a spreadsheet would run as a formula
+/// gets a leading apostrophe, which keeps it text.
+std::string csv_line(const std::vector<Json>& cells);
+
+/// A row for each step of each rank and attempt. docs/export.md lists the columns.
+void write_steps_csv(const steps::RunFiles& run, TextSink& out);
+void write_steps_jsonl(const steps::RunFiles& run, TextSink& out);
+
+/// The Trace Event JSON format, which Perfetto and Chrome open: a process for each rank, with steps
+/// and phases as slices and memory as counters.
+void write_perfetto(const steps::RunFiles& run, TextSink& out);
+
+/// fm-training-estimator's data, version 3: its header, and a row for each run.
+std::string estimator_csv(std::span<const steps::RunFiles> runs);
+
+/// A scanned step in the form of HFResourceScanner's JSON. docs/transformers.md gives its keys.
+struct Scan {
+  std::int64_t step = 0;
+  std::string json;
+};
+
+/// Rank 0's scanned step nearest to `wanted`, or its first, in the last attempt that has one.
+std::optional<Scan> scan_nearest(const steps::RunFiles& run, std::optional<std::int64_t> wanted);
+
+/// Trackers' rows as lines of JSON, and as lines of text that each start with `prefix`.
+std::string json_lines(std::span<const steps::TrackerRow> rows);
+std::string text_lines(std::span<const steps::TrackerRow> rows, std::string_view prefix);
+
+/// The JSON Lines of fms-hf-tuning's training_logs.jsonl: rank 0's losses, a `training_timing` for
+/// each process, and a `total_runtime` for each launch. docs/export.md has the keys.
+void write_timing(const steps::RunFiles& run, TextSink& out);
+/// Appends the `training_timing` of a process that has ended. Under `stepscope run`, the supervisor
+/// is asked to add the `total_runtime`; otherwise rank 0 adds it now. Throws Error if it cannot.
+void append_process_timing(const steps::LogFile& file, const std::filesystem::path& timing_log);
+void append_launch_timing(const steps::LaunchNote& launch, const std::filesystem::path& timing_log);
+
+/// A run's present state in Prometheus's text format, version 0.0.4.
+class PrometheusText {
+ public:
+  /// Throws Error if the run cannot be read.
+  explicit PrometheusText(const steps::RunFiles& run);
+
+  /// Reads what is new, and gives the whole text.
+  std::string render();
+  /// As of the last `render`.
+  [[nodiscard]] bool is_running() const { return is_running_; }
+
+ private:
+  steps::RunFiles run_;
+  steps::Feed feed_;  ///< Of the lowest rank.
+  std::map<std::string, double> latest_;
+  bool is_running_ = true;
+};
+
+/// Replaces `path` atomically, as node_exporter's textfile collector needs. With `follow`, does so
+/// every few seconds until the run is over. Throws Error if it cannot.
+void export_prometheus(const steps::RunFiles& run, const std::filesystem::path& path, bool follow);
+
+/// Where one rank's events go inside a TensorBoard log directory. Each folder is a run there.
+std::filesystem::path tensorboard_file(const std::filesystem::path& run, int rank);
+/// What a file starts with: its version, and the configuration as text.
+std::string tensorboard_opening(double time_s, std::string_view config_json);
+std::string tensorboard_scalars(std::span<const steps::TrackerRow> rows);
+/// The final status and the summary, as text.
+std::string tensorboard_closing(double time_s, std::int64_t step, std::string_view status,
+                                std::string_view summary_json);
+/// Writes every rank of a run into `log_directory`, over any earlier export of it. Throws Error.
+void export_tensorboard(const steps::RunFiles& run, const std::filesystem::path& log_directory);
+
+}  // namespace stepscope::present
