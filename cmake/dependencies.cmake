@@ -12,10 +12,10 @@ if(SKBUILD)
   endforeach()
 endif()
 
-find_package(fmt 9 REQUIRED)
+find_package(fmt 9.1 REQUIRED)
 
 # The Python distribution of nlohmann_json has the headers but no CMake package.
-find_package(nlohmann_json 3.11 QUIET)
+find_package(nlohmann_json 3.11.2 QUIET)
 if(NOT nlohmann_json_FOUND)
   find_path(NLOHMANN_JSON_INCLUDE_DIR nlohmann/json.hpp NO_CACHE REQUIRED)
   add_library(nlohmann_json::nlohmann_json INTERFACE IMPORTED)

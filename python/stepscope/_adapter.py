@@ -21,7 +21,7 @@ _NOT_ENDED = "the Trainer stopped without ending its training"
 
 def _version_of(module_name: str) -> str:
     package = sys.modules.get(module_name.partition(".")[0])
-    return str(getattr(package, "__dict__", {}).get("__version__", ""))
+    return str(getattr(package, "__version__", ""))
 
 
 def _library_class(trainer: object) -> type:

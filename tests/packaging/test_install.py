@@ -1,6 +1,7 @@
 """Installs stepscope as users do, outside the checkout, and uses it there."""
 
 import json
+import re
 import subprocess
 import sys
 import sysconfig
@@ -60,3 +61,23 @@ def test_the_cmake_package_needs_no_python(tmp_path):
     run("cmake", "--build", "user", cwd=tmp_path)
     assert "200 steps" in run("user/cpp_trainer", "runs", cwd=tmp_path)
     assert "200 steps" in run("prefix/bin/stepscope", "show", "runs", cwd=tmp_path)
+
+
+def test_pip_builds_with_the_oldest_libraries_of_a_system(tmp_path):
+    asked = (ROOT / "cmake" / "dependencies.cmake").read_text()
+    oldest = re.findall(r"find_package\((fmt|nlohmann_json) ([\d.]+)", asked)
+    assert len(oldest) == 2
+    system = tmp_path / "system"
+    create = ["micromamba", "create", "--yes", "--no-deps", "--channel", "conda-forge"]
+    run(*create, "--prefix", system, *map("=".join, oldest), cwd=tmp_path)
+    venv.create(tmp_path / "env", with_pip=True)
+    programs = tmp_path / "env" / "bin"
+    settings = [f"-Cbuild-dir={tmp_path}/build", "-Ccmake.build-type=None"]
+    settings += [f"-Ccmake.define.CMAKE_PREFIX_PATH={system}"]
+    run(programs / "pip", "install", ROOT, *settings, cwd=tmp_path)
+
+    cache = (tmp_path / "build" / "CMakeCache.txt").read_text()
+    assert all(f"{name}_DIR:PATH={system}" in cache for name, _ in oldest)
+    run(programs / "python", "-c", RECORD, cwd=tmp_path)
+    shown = run(programs / "stepscope", "show", "runs", "--json", cwd=tmp_path)
+    assert json.loads(shown)["tokens"]["real"] == 7

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import sys
@@ -40,16 +41,20 @@ def is_inside_compiled_function() -> bool:
     )
 
 
-def remove_function_mode(mode: object) -> None:
-    """Takes it off the stack wherever it lies, if it is there."""
+def remove_function_mode(mode: object, ticket: list[None]) -> None:
+    """Takes it off the stack wherever it lies, if it is there.
+
+    `ticket` holds one item until the mode is off, since a signal handler may get there first.
+    """
     stack: Any = torch.overrides
     modes = stack._get_current_function_mode_stack()
     if mode in modes:
         above = modes[modes.index(mode) + 1 :]
         # In one call, so that no interrupt can come between taking the user's off and back on.
-        steps: list[Any] = [torch._C._pop_torch_function_stack] * (len(above) + 1)
+        steps: list[Any] = [ticket.pop, *[torch._C._pop_torch_function_stack] * (len(above) + 1)]
         steps += [functools.partial(torch._C._push_on_torch_function_stack, m) for m in above]
-        list(map(operator.methodcaller("__call__"), steps))
+        with contextlib.suppress(IndexError):
+            list(map(operator.methodcaller("__call__"), steps))
 
 
 def enclosing_autograd_function() -> str | None:

@@ -70,6 +70,7 @@ class Trace(TorchFunctionMode):
         for stream in sorted(inputs, reverse=True):  # Labels may be the very tensor of the ids.
             self._tag(inputs[stream].tensor, stream, False)
         self._patches = Patches()
+        self._ticket = [None]
         self._calls, self._thread, self._is_stopped = 0, threading.get_ident(), False
 
     def start(self) -> None:
@@ -80,7 +81,8 @@ class Trace(TorchFunctionMode):
 
     def stop(self) -> None:
         self._is_stopped = True
-        hooks.leave_mode(functools.partial(compat.remove_function_mode, self), self._thread)
+        remove = functools.partial(compat.remove_function_mode, self, self._ticket)
+        hooks.leave_mode(remove, self._thread)
         self._patches.remove()
         self._tags.clear()
         while self._products_by_row:
