@@ -73,7 +73,7 @@ def test_pip_builds_with_the_oldest_libraries_of_a_system(tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
     programs = tmp_path / "env" / "bin"
     settings = [f"-Cbuild-dir={tmp_path}/build", "-Ccmake.build-type=None"]
-    settings += [f"-Ccmake.define.CMAKE_PREFIX_PATH={system}"]
+    settings += [f"-Ccmake.define.{name}_ROOT={system}" for name, _ in oldest]
     run(programs / "pip", "install", ROOT, *settings, cwd=tmp_path)
 
     cache = (tmp_path / "build" / "CMakeCache.txt").read_text()
