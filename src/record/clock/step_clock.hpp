@@ -61,6 +61,11 @@ class StepClock {
   /// Returns the step that they went to; nothing inside an evaluation.
   std::optional<std::int64_t> count_tokens(const TokenCounts& counts);
 
+  /// Adds a source's figures to the last completed step, if there is one.
+  void amend_last_step(const store::StepFigures& figures) {
+    if (has_step()) times_.amend(last_step(), figures);
+  }
+
   /// The oldest step that a count on its way from a device may still change; nothing if none is.
   void await_counts(std::optional<std::int64_t> step) { awaited_counts_ = step; }
   [[nodiscard]] bool awaits_counts() const { return awaited_counts_.has_value(); }
