@@ -58,7 +58,7 @@ target_compile_definitions(stepscope_record PRIVATE STEPSCOPE_VERSION="${PROJECT
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(stepscope_cli ${cli_sources})
 set_target_properties(stepscope_cli PROPERTIES OUTPUT_NAME stepscope)
-target_link_libraries(stepscope_cli PRIVATE stepscope)
+target_link_libraries(stepscope_cli PRIVATE stepscope ZLIB::ZLIB)
 stepscope_layer(stepscope_cli cli SEES ${stepscope_layers})
 
 # Tests and benchmarks see every layer.

@@ -1,5 +1,6 @@
-# fmt and nlohmann_json are used as headers only. A system package or conda provides them for a
-# plain build, and the wheel's build requirements for pip. Nothing is downloaded.
+# fmt and nlohmann_json are used as headers only, and zlib by the program alone. A system package or
+# conda provides them for a plain build, and the wheel's build requirements for pip. Nothing is
+# downloaded.
 find_package(Threads REQUIRED)
 
 if(SKBUILD)
@@ -13,6 +14,11 @@ if(SKBUILD)
 endif()
 
 find_package(fmt 9.1 REQUIRED)
+
+# The build's own copy is gone once the wheel is made, so it is linked in where that can be done.
+# A Python distribution keeps it in lib64, where Debian's CMake does not look.
+find_library(ZLIB_LIBRARY NAMES libz.a z NAMES_PER_DIR PATH_SUFFIXES lib64)
+find_package(ZLIB REQUIRED)
 
 # The Python distribution of nlohmann_json has the headers but no CMake package.
 find_package(nlohmann_json 3.11.2 QUIET)

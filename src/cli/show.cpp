@@ -2,6 +2,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
+#include "cli/trace_option.hpp"
 #include "present/formats/formats.hpp"
 #include "present/terminal/views.hpp"
 
@@ -15,12 +16,13 @@ int show(Words words) {
        "DIR is a run's own directory, or a directory of runs or a Trainer's output_dir,\n"
        "which mean the newest run in them. If nodes wrote to disks of their own, give each\n"
        "one's directory, or a directory that holds copies of them.",
-       {{"--json", "", "print the whole summary as JSON"}},
+       {{"--json", "", "print the whole summary as JSON"}, kTraceOption},
        1,
        SIZE_MAX},
       words);
   if (!arguments) return 0;
-  const analyze::Summary summary = analyze::summarize(arguments->run());
+  const store::RunFiles run = arguments->run();
+  const analyze::Summary summary = analyze::summarize(run, {}, traced_profiles(*arguments));
   print(arguments->has("--json")
             ? present::summary_json(summary) + "\n"
             : present::summary_text(summary, present::wants_color(STDOUT_FILENO)));

@@ -23,6 +23,17 @@ std::optional<HeadlineRate> headline_rate(const Summary& summary) {
   return std::nullopt;
 }
 
+namespace {
+
+/// The first line of an error; of a long one, its first sentences.
+std::string gist_of(const std::string& error) {
+  const std::string line = error.substr(0, error.find('\n'));
+  const std::size_t stop = line.rfind(". ", 120);
+  return line.size() > 200 && stop != std::string::npos ? line.substr(0, stop + 1) : line;
+}
+
+}  // namespace
+
 std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size) {
   std::string text;
   if (const std::optional<analyze::Whereabouts>& at = attempt.ended_in) {
@@ -36,7 +47,7 @@ std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size
     return text + ": the process was killed";
   }
   if (attempt.reason.empty()) return text;
-  return text + (text.empty() ? "" : ": ") + attempt.reason.substr(0, attempt.reason.find('\n'));
+  return text + (text.empty() ? "" : ": ") + gist_of(attempt.reason);
 }
 
 std::string all_clear(const Summary& summary) {
@@ -46,7 +57,67 @@ std::string all_clear(const Summary& summary) {
   if (summary.steady.steps < analyze::kFewestSteadySteps) {
     return "Nothing looks wrong, but there are too few steps to judge its speed.";
   }
-  return "This run looks healthy.";
+  if (summary.devices.ranks.empty()) {
+    return "This run looks healthy: no waiting for data, padding, slowdown or growth of memory "
+           "stands out.";
+  }
+  const std::optional<double> busy = summary.devices.busy;
+  const std::string profile = "profile_step=N, or `stepscope profile` on a live job,";
+  if (!busy) {
+    return "Nothing looks wrong, but how busy the device was is not known. " + profile +
+           " shows what its kernels do.";
+  }
+  const std::optional<double> mfu = steps::kMfu.of_job(summary.steady);
+  std::string seen = fmt::format("kernels run for {} of a step", format_percent(*busy, 1));
+  if (mfu) seen += ", MFU is " + format_percent(*mfu, 1);
+  // NCCL's kernels spin while they wait, so they make a device look busy.
+  const bool hides_waiting = summary.world_size > 1 && summary.waiting.steps == 0;
+  if (*busy >= 0.8 && mfu >= 0.2 && (!hides_waiting || mfu >= 0.3)) {
+    return fmt::format(
+        "This run looks healthy: {}, and no waiting for data, padding, slow precision or "
+        "attention, needless recomputation or growth of memory stands out.", seen);
+  }
+  const std::string next = kernel_mix_of(summary) ? "The profile shows where the device's time goes."
+                                                  : profile + " shows what the kernels do.";
+  return fmt::format("No cause of waste was found, but that does not show that the device is well "
+                     "used: {}{}. {}", seen, mfu ? "" : ", and MFU is not known", next);
+}
+
+const analyze::Profile* main_profile(const Summary& summary) {
+  if (summary.profiles.empty()) return nullptr;
+  return &*std::ranges::max_element(summary.profiles, {}, [](const analyze::Profile& profile) {
+    return std::tuple(profile.is_from_trace, -profile.rank,
+                      profile.is_from_trace ? 0 : profile.note.step);
+  });
+}
+
+std::string profile_title(const analyze::Profile& profile, int world_size) {
+  std::string title = profile.note.is_of_device ? "Kernels in " : "Operators in ";
+  if (profile.note.step > 0) title += "step " + format_count(profile.note.step);
+  if (profile.is_from_trace) title += profile.note.step > 0 ? " of the trace" : "the trace";
+  return world_size > 1 ? fmt::format("{}, rank {}", title, profile.rank) : title;
+}
+
+std::string profile_phrase(const analyze::Profile& profile, const Summary& summary) {
+  const auto& note = profile.note;
+  const std::string ran =
+      fmt::format("{} ran for {}", counted(note.launches, note.is_of_device ? "kernel" : "operator"),
+                  format_seconds(to_seconds(note.busy_ns)));
+  if (note.step > 0 && summary.steady.steps > 0) {
+    return fmt::format("{}; a steady step takes {}.", ran, format_seconds(summary.steady.step_s()));
+  }
+  return fmt::format("{} of {}, with the profiler slowing the host.", ran,
+                     format_seconds(to_seconds(note.span_ns)));
+}
+
+std::string kernel_phrase(std::string name) {
+  constexpr std::size_t kLongest = 76;
+  for (const std::string_view noise : {"void ", "at::native::", "(anonymous namespace)::"}) {
+    for (std::size_t at = 0; (at = name.find(noise, at)) != std::string::npos;) {
+      name.erase(at, noise.size());
+    }
+  }
+  return name.size() > kLongest ? name.substr(0, kLongest - 1) + "…" : name;
 }
 
 std::string shape_phrase(const analyze::Allocation& allocation) {

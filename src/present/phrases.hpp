@@ -17,6 +17,15 @@ using steps::StepRow;
 std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size);
 /// What to say of a run with no findings.
 std::string all_clear(const Summary& summary);
+
+/// The profile to draw: a trace's first step, else the latest of the lowest rank. Null if none.
+const analyze::Profile* main_profile(const Summary& summary);
+/// "Kernels in step 40".
+std::string profile_title(const analyze::Profile& profile, int world_size);
+/// "2,483 kernels ran for 157 ms; a steady step takes 173 ms."
+std::string profile_phrase(const analyze::Profile& profile, const Summary& summary);
+/// A kernel's name without its namespaces, cut to fit a line.
+std::string kernel_phrase(std::string name);
 /// "1,000 parameters, all trainable".
 std::string parameters_phrase(std::int64_t parameters, std::int64_t trainable);
 /// "4×512×32000 float32".

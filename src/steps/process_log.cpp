@@ -27,6 +27,12 @@ void ProcessLog::add(store::Note& note) {
     memory_source = std::move(source);
   } else if (auto gap = from_note<GapNote>(note)) {
     gaps.push_back(std::move(*gap));
+  } else if (auto site = from_note<store::WaitSiteNote>(note)) {
+    wait_site = std::move(site);
+  } else if (auto profile = from_note<store::ProfileNote>(note)) {
+    constexpr std::size_t kMostProfiles = 32;
+    if (profiles.size() == kMostProfiles) profiles.erase(profiles.begin());
+    profiles.push_back(std::move(*profile));
   } else if (auto ending = from_note<store::EndNote>(note)) {
     saw_time(ending->time_ns);
     saw_drops(ending->dropped_records);

@@ -12,6 +12,7 @@
 #include "steps/step_row.hpp"
 #include "store/artifact_note.hpp"
 #include "store/blocks.hpp"
+#include "store/profile_note.hpp"
 
 namespace stepscope::steps {
 
@@ -38,6 +39,8 @@ struct ProcessLog {
   std::optional<store::FrameworkNote> framework;
   std::optional<store::MemoryNote> memory_source;
   std::optional<store::EndNote> end;
+  std::optional<store::WaitSiteNote> wait_site;
+  std::vector<store::ProfileNote> profiles;  ///< The latest few.
   std::vector<GapNote> gaps;
   std::map<std::int64_t, Artifact> artifacts;  ///< By id.
   std::map<PhaseId, store::PhaseName> named_phases;

@@ -115,6 +115,8 @@ struct StepRow {
   void add_named(const std::string& name, double ns);
 
   [[nodiscard]] bool is_complete() const { return outcome != StepOutcome::unfinished; }
+  /// Whether our own scan or profile made it slower.
+  [[nodiscard]] bool is_inspected() const { return is_scanned || figures.has(StepField::profiled); }
   /// The time of all the steps and ranks that are added up here.
   [[nodiscard]] double total_ns() const {
     double ns = 0;
@@ -151,14 +153,14 @@ constexpr std::size_t warm_up_of(std::size_t steps) {
   return std::min(std::clamp<std::size_t>(steps / 10, 3, 50), steps / 2);
 }
 
-/// Tells which of an attempt's completed steps are steady: past warm-up, and not scanned. Warm-up
+/// Tells which of an attempt's completed steps are steady: past warm-up, and not inspected. Warm-up
 /// depends on the attempt's length, so the first steps wait here until that is certain.
 class SteadyFilter {
  public:
   /// Calls `visit(row, is_steady)` for each row, in order, now or later.
   template <class Visit>
   void add(const StepRow& row, Visit visit) {
-    if (is_past_warm_up_) return visit(row, !row.is_scanned);
+    if (is_past_warm_up_) return visit(row, !row.is_inspected());
     first_.push_back(row);
     if (warm_up_of(first_.size()) == warm_up_of(SIZE_MAX)) finish(visit);
   }
@@ -167,7 +169,7 @@ class SteadyFilter {
   void finish(Visit visit) {
     const std::vector<StepRow> rows = std::exchange(first_, {});
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      visit(rows[i], i >= warm_up_of(rows.size()) && !rows[i].is_scanned);
+      visit(rows[i], i >= warm_up_of(rows.size()) && !rows[i].is_inspected());
     }
     is_past_warm_up_ = true;
   }

@@ -2,6 +2,7 @@
 
 #include "base/json.hpp"
 #include "store/artifact_note.hpp"
+#include "store/profile_note.hpp"
 
 namespace stepscope {
 
@@ -42,6 +43,9 @@ STEPSCOPE_NOTE(ModelNote, name, parameters, trainable_parameters)
 STEPSCOPE_NOTE(FrameworkNote, name, trainer_class, version)
 STEPSCOPE_NOTE(MemoryNote, device, method)
 STEPSCOPE_NOTE(GapNote, what, why)
+STEPSCOPE_NOTE(WaitSiteNote, file, line, function, waits)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelUse, name, calls, ns)
+STEPSCOPE_NOTE(ProfileNote, step, is_of_device, span_ns, busy_ns, launches, by_class_ns, top)
 STEPSCOPE_NOTE(CheckpointNote, step)
 STEPSCOPE_NOTE(EndNote, status, reason, time_ns, dropped_records)
 STEPSCOPE_NOTE(LaunchNote, id, command, wall_ns, duration_ns, exit_code, signal, signal_name,

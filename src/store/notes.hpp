@@ -70,6 +70,15 @@ struct GapNote {
   bool operator==(const GapNote&) const = default;
 };
 
+/// The line of the user's code that waited for the device most often in a scanned step.
+struct WaitSiteNote {
+  static constexpr std::string_view kKind = "wait_site";
+  std::string file{};
+  std::int64_t line = 0;
+  std::string function{};
+  std::int64_t waits = 0;
+};
+
 /// Lets a resume find the run that saved its checkpoint.
 struct CheckpointNote {
   static constexpr std::string_view kKind = "checkpoint";

@@ -12,7 +12,7 @@ constexpr std::array kKinds = {
     out_of_memory,        hang,          loss_not_finite, straggler,
     data_bound,           padding,       slowdown,        checkpoint_heavy,
     evaluation_heavy,     lost_work,     memory_growth,   logits_dominate,
-    activations_dominate, fragmentation, throttling,      communication_bound};
+    activations_dominate, fragmentation, throttling,      communication_bound, host_bound, sync_heavy, slow_precision, slow_attention, needless_recompute, unfused};
 
 /// A Trainer whose arguments lack `setting` is older, and knows it by another name.
 struct Renamed {
@@ -24,6 +24,8 @@ struct Renamed {
 constexpr std::array kRenamedSettings = {
     Renamed{R"("activation_checkpointing":)", "activation_checkpointing=True",
             "gradient_checkpointing=True"},
+    Renamed{R"("activation_checkpointing":)", "activation_checkpointing=False",
+            "gradient_checkpointing=False"},
     Renamed{R"("train_sampling_strategy":)", R"(train_sampling_strategy="group_by_length")",
             "group_by_length=True"}};
 

@@ -38,10 +38,25 @@ std::optional<Finding> activations_dominate(const Summary& summary);
 // device_findings.cpp
 std::optional<Finding> fragmentation(const Summary& summary);
 std::optional<Finding> throttling(const Summary& summary);
+// host_findings.cpp
+std::optional<Finding> host_bound(const Summary& summary);
+std::optional<Finding> sync_heavy(const Summary& summary);
+// kernel_findings.cpp
+std::optional<Finding> slow_precision(const Summary& summary);
+std::optional<Finding> slow_attention(const Summary& summary);
+std::optional<Finding> needless_recompute(const Summary& summary);
+std::optional<Finding> unfused(const Summary& summary);
 // failure_findings.cpp
 std::optional<Finding> out_of_memory(const Summary& summary);
 std::optional<Finding> hang(const Summary& summary);
 std::optional<Finding> loss_not_finite(const Summary& summary);
+
+/// The share of its device that the fullest rank used at its peak, with what others hold there.
+/// Nothing on the CPU, or if it is not known.
+std::optional<double> device_fullness(const Summary& summary);
+
+/// Below this fullness, memory is not worth saving.
+inline constexpr double kPlentyOfRoom = 0.6;
 
 /// The frameworks that advice is written for, by the names that their adapters record.
 inline constexpr std::string_view kTransformers = "transformers";

@@ -18,6 +18,11 @@ double pressure(const Memory& memory) {
   return static_cast<double>(memory.peak->bytes) / static_cast<double>(*memory.limit_bytes);
 }
 
+/// Saving memory costs time, so on a device with room it is no advice to give.
+bool has_plenty(const Summary& summary) {
+  return device_fullness(summary).value_or(1) < kPlentyOfRoom && !out_of_memory(summary);
+}
+
 /// Memory costs little while there is room, so its share counts for less than one of time.
 Finding costing_memory(const Summary& summary, const Peak& peak, std::string kind,
                        const std::string& subject, double bytes, const Advice& advice) {
@@ -83,6 +88,14 @@ Advice advice_on_growth(const MemoryGrowth& growth) {
 
 }  // namespace
 
+std::optional<double> device_fullness(const Summary& summary) {
+  const Memory& memory = summary.memory;
+  const DeviceUse* use = memory.peak ? summary.devices.of_rank(memory.peak->rank) : nullptr;
+  if (use == nullptr || memory.limit_bytes.value_or(0) <= 0) return std::nullopt;
+  return pressure(memory) + use->holders.value_or(MemoryHolders{}).foreign_bytes() /
+                                static_cast<double>(*memory.limit_bytes);
+}
+
 std::optional<Finding> memory_growth(const Summary& summary) {
   const RankSummary* worst = nullptr;
   MemoryGrowth growth;
@@ -119,7 +132,7 @@ std::optional<Finding> memory_growth(const Summary& summary) {
 }
 
 std::optional<Finding> logits_dominate(const Summary& summary) {
-  if (!summary.memory.peak) return std::nullopt;
+  if (!summary.memory.peak || has_plenty(summary)) return std::nullopt;
   const Peak& peak = *summary.memory.peak;
   const std::vector<Allocation> allocations = logits_at(peak, summary);
   double bytes = 0;
@@ -143,7 +156,7 @@ std::optional<Finding> logits_dominate(const Summary& summary) {
 }
 
 std::optional<Finding> activations_dominate(const Summary& summary) {
-  if (!summary.memory.peak) return std::nullopt;
+  if (!summary.memory.peak || has_plenty(summary) || slow_attention(summary)) return std::nullopt;
   const Peak& peak = *summary.memory.peak;
   if (!peak.by_category) return std::nullopt;
   auto bytes = static_cast<double>((*peak.by_category)[store::index_of(Category::activations)]);

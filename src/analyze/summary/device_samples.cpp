@@ -89,6 +89,20 @@ double Throttling::total_s() const {
   return std::accumulate(by_cause_s.begin(), by_cause_s.end(), 0.0);
 }
 
+// Other ranks often leave a context of some hundred MiB on a device that they do not use. Where NVML
+// does not tell processes apart, our own context and NCCL's buffers are in the rest too.
+bool is_shared(const store::DeviceSample& sample) {
+  constexpr double kGibibyte = 1 << 30;
+  const auto bytes = [&](DeviceField field) {
+    return static_cast<double>(sample.figures.or_zero(field));
+  };
+  if (sample.figures.get(DeviceField::process_bytes)) {
+    return bytes(DeviceField::used_bytes) - bytes(DeviceField::process_bytes) > kGibibyte;
+  }
+  return sample.figures.get(DeviceField::reserved_bytes) &&
+         bytes(DeviceField::used_bytes) - bytes(DeviceField::reserved_bytes) > 6 * kGibibyte;
+}
+
 void add_sample(DeviceUse& use, const store::DeviceSample& sample,
                 const std::optional<store::DeviceSample>& before) {
   const Reading& reading = sample.figures;

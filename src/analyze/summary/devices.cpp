@@ -41,13 +41,11 @@ void add_allocator(DeviceUse& use, const ProcessLog& log) {
   }
 }
 
-/// What tensors can still take: the cache gives way to them, and the other holders do not.
+/// What tensors can still take.
 void set_room(RankSummary& rank, const DeviceUse& use) {
   const Memory& memory = rank.memory;
   if (!rank.growth || !rank.growth->is_of_tensors || !memory.limit_bytes || !memory.peak) return;
-  const MemoryHolders holders = use.holders.value_or(MemoryHolders{});
-  const double others = static_cast<double>(holders.used) - static_cast<double>(holders.allocated) -
-                        static_cast<double>(holders.cached);
+  const double others = use.holders.value_or(MemoryHolders{}).foreign_bytes();
   rank.growth->room_bytes = std::max(
       static_cast<double>(*memory.limit_bytes) - static_cast<double>(memory.peak->bytes) - others,
       0.0);
@@ -72,6 +70,32 @@ void explain_samples(Summary& summary, const DeviceUse& use) {
     explain(summary, "ranks.device.memory_bytes",
             "NVML does not tell this process from the others on the device, as in some containers");
   }
+}
+
+/// NVML's samples cover the whole run and a profile one step, so enough of them count for more.
+void set_busy(Summary& summary) {
+  constexpr std::int64_t kEnoughSamples = 20;
+  Mean sampled;
+  bool has_enough = true;
+  bool is_shared = false;
+  for (const auto& [rank, use] : summary.devices.ranks) {
+    is_shared |= use.busy.is_shared();
+    const std::optional<double> share = use.busy.share();
+    if (!share) continue;
+    sampled = {sampled.sum + *share, sampled.count + 1};
+    has_enough &= use.busy.count() >= kEnoughSamples;
+  }
+  summary.devices.busy = sampled.value();
+  const std::optional<KernelMix> kernels = kernel_mix_of(summary);
+  if (kernels && kernels->step_busy_s && summary.steady.steps > 0 && !is_shared &&
+      !(sampled.count > 0 && has_enough) && summary.steady.step_s() > 0) {
+    summary.devices.busy = std::min(*kernels->step_busy_s / summary.steady.step_s(), 1.0);
+  }
+  if (summary.devices.busy) return;
+  explain(summary, "steady.device_busy",
+          is_shared ? "another process was on the device, and NVML counts its kernels too"
+                    : "NVML gave under two samples of its utilisation in steady steps; train for "
+                      "some more seconds, or set profile_step");
 }
 
 }  // namespace
@@ -99,6 +123,10 @@ void DevicesTally::add(Devices& devices, const ProcessTally& process) {
   ranks_.insert(log.process.rank);
   DeviceUse& use = devices.ranks[log.process.rank];
   use.identity = *log.device;
+  if (log.process.rank == *ranks_.begin()) devices.processor = log.processor;
+  if (log.wait_site && (!devices.wait_site || log.wait_site->waits >= devices.wait_site->waits)) {
+    devices.wait_site = log.wait_site;
+  }
   add_allocator(use, log);
   devices.reserved_bytes = std::max(devices.reserved_bytes, use.reserved_bytes);
   has_samples_ |= process.last_device_sample.has_value();
@@ -126,6 +154,10 @@ void DevicesTally::finish(Summary& summary) {
             "it leaves out " + std::to_string(untimed_steps_) + " of the ranks' " +
                 std::to_string(steps_) +
                 " steps: the device had not finished them, or could not be timed throughout");
+  }
+  set_busy(summary);
+  if (!summary.steady.figures.has(StepField::device_waits)) {
+    explain(summary, "device_waits", "the host's waits were not counted in any steady step");
   }
   if (!has_samples_) explain(summary, "ranks.device", "NVML gave no sample of the device");
   for (RankSummary& rank : summary.ranks) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "analyze/summary/busy_samples.hpp"
 #include "steps/vocabulary.hpp"
 
 namespace stepscope::analyze {
@@ -34,6 +35,11 @@ struct MemoryHolders {
   std::optional<std::int64_t> outside_allocator{};  ///< The CUDA context, NCCL's buffers.
   std::optional<std::int64_t> other_processes{};
   std::int64_t used = 0;
+
+  /// What tensors cannot have. The cache gives way to them.
+  [[nodiscard]] double foreign_bytes() const {
+    return static_cast<double>(used) - static_cast<double>(allocated) - static_cast<double>(cached);
+  }
 };
 
 /// A request that the allocator could not meet, and how full it was then.
@@ -77,6 +83,7 @@ struct DeviceUse {
   std::optional<MemoryHolders> holders;                ///< When the most was reserved.
   std::map<int, FailedAllocation> failed_allocations;  ///< The last of each attempt, by its number.
   Mean utilization;                                    ///< From 0 to 1.
+  BusySamples busy;
   Mean power_w;
   std::optional<double> energy_j;
   std::optional<std::int64_t> temperature_c;  ///< The highest.
@@ -89,6 +96,9 @@ struct Devices {
   std::map<int, DeviceTime> attempts;  ///< By the attempt's number.
   std::map<int, DeviceUse> ranks;
   std::optional<std::int64_t> reserved_bytes;  ///< The most of any rank.
+  std::optional<double> busy;  ///< The share of a steady step in which kernels run.
+  store::Processor processor;  ///< Of the lowest rank.
+  std::optional<store::WaitSiteNote> wait_site;
 
   /// Null if that rank trained on the CPU.
   [[nodiscard]] const DeviceUse* of_rank(int rank) const;

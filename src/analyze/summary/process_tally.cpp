@@ -26,6 +26,7 @@ void ProcessTally::add_judged(const StepRow& row, bool is_steady) {
   if (!first_steady) first_steady = {row.number, row.begin_ns};
   steady_.add_steps(row);
   add_steady_step(device_.pace, row);
+  if (log().device) sampler_.add_steady_step(row.begin_ns, row.end_ns);
 }
 
 void ProcessTally::on_step_memory(const store::Memory& window) {
@@ -47,6 +48,9 @@ void ProcessTally::on_sample(const store::Sample& sample) {
 void ProcessTally::on_device_sample(const store::DeviceSample& sample) {
   if (const std::optional<store::Device>& device = log().device)
     device_.identity.total_bytes = device->total_bytes;
+  if (const auto percent = sample.figures.get(store::DeviceField::utilization_percent)) {
+    sampler_.add_sample({sample.time_ns, *percent, is_shared(sample)});
+  }
   add_sample(device_, sample, std::exchange(last_device_sample, sample));
 }
 

@@ -33,7 +33,7 @@ class ProcessTally : public steps::RankLog {
  public:
   /// The rank and its device go on from their earlier attempts.
   ProcessTally(const store::LogFile& file, RankSummary& rank, DeviceUse& device)
-      : RankLog(file), rank_(rank), device_(device) {}
+      : RankLog(file), rank_(rank), device_(device), sampler_(device.busy) {}
 
   StepRow total = StepRow::none();  ///< Of all steps, unfinished ones too.
   std::map<store::PhaseId, double> outside_ns;
@@ -76,6 +76,7 @@ class ProcessTally : public steps::RankLog {
 
   RankSummary& rank_;
   DeviceUse& device_;
+  SteadySampler sampler_;
   steps::SteadyFilter filter_;
   StepRow steady_ = StepRow::none();  ///< It joins `total` at the end, so a row is added once.
   std::size_t next_recent_ = 0;
@@ -120,6 +121,8 @@ void name_allocations(Peak& peak, const ProcessLog& log);
 
 // devices.cpp and device_samples.cpp
 void add_steady_step(DevicePace& pace, const StepRow& row);
+/// Whether another process holds enough of the device's memory to be working on it.
+bool is_shared(const store::DeviceSample& sample);
 void add_sample(DeviceUse& use, const store::DeviceSample& sample,
                 const std::optional<store::DeviceSample>& before);
 

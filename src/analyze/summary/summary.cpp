@@ -76,7 +76,8 @@ class Summarizer {
     summary_.attempts.push_back(std::move(attempt));
   }
 
-  Summary finish() && {
+  Summary finish(std::vector<Profile> traced) && {
+    std::ranges::move(traced, std::back_inserter(summary_.profiles));
     job_.finish();
     for (auto& [number, rank] : ranks_) {
       accumulate(summary_.memory, rank.memory);
@@ -164,6 +165,9 @@ class Summarizer {
     devices_.add(summary_.devices, process);
     flops_.add(process);
     add_gaps_of(summary_, log);
+    for (const store::ProfileNote& note : log.profiles) {
+      summary_.profiles.push_back({log.process.rank, note});
+    }
     for (const auto& [id, artifact] : log.artifacts) {
       if (artifacts_.insert(identity_of(artifact)).second) summary_.artifacts.push_back(artifact);
     }
@@ -183,7 +187,7 @@ class Summarizer {
 
 }  // namespace
 
-Summary summarize(const store::RunFiles& run, const StepVisitor& visit) {
+Summary summarize(const store::RunFiles& run, const StepVisitor& visit, std::vector<Profile> traced) {
   const std::vector<store::LogFile> files = store::list_logs(run);
   if (files.empty()) {
     throw Error("'" + run.directory().string() +
@@ -195,7 +199,7 @@ Summary summarize(const store::RunFiles& run, const StepVisitor& visit) {
     summarizer.add_attempt({first, last}, last == files.end());
     first = last;
   }
-  Summary summary = std::move(summarizer).finish();
+  Summary summary = std::move(summarizer).finish(std::move(traced));
   add_launches(summary, run);
   summary.findings = find_all(summary);
   if (summary.run_id.empty()) summary.run_id = run.directory().filename();

@@ -249,6 +249,14 @@ struct StepCounts {
   double lost_s = 0;  ///< The time of the steps that were later done again.
 };
 
+struct Profile {
+  int rank = 0;
+  store::ProfileNote note;
+  bool is_from_trace = false;  ///< Then its step is the profiler's, counted from 1.
+
+  [[nodiscard]] double all_classes_s() const;
+};
+
 struct Summary {
   std::string run_id;
   Status status = Status::finished;
@@ -258,7 +266,7 @@ struct Summary {
   std::vector<int> missing_ranks;          ///< Those with no log of the last attempt.
   std::vector<CollectiveUse> collectives;  ///< Means over ranks.
   StepCounts steps;
-  /// The steps after warm-up that were not scanned, added up over ranks; and the same one by one,
+  /// The steps after warm-up that were not scanned or profiled, added up over ranks; and the same one by one,
   /// or a few thousand stretches of them.
   StepRow steady = StepRow::none();
   std::vector<StepRow> steady_series;
@@ -281,6 +289,7 @@ struct Summary {
   std::optional<double> launch_s;
   std::vector<store::GapNote> gaps;
   std::vector<Scan> scans;  ///< Of the fullest process that has any.
+  std::vector<Profile> profiles;
   store::Figures<store::Trait> traits;
   std::optional<BadLoss> bad_loss;
   std::vector<Finding> findings;
@@ -290,7 +299,34 @@ struct Summary {
 using StepVisitor = std::function<void(const StepRow& step, bool is_steady)>;
 
 /// Reads a run in one pass and in bounded memory. Throws Error if it cannot be read.
-Summary summarize(const store::RunFiles& run, const StepVisitor& visit = {});
+/// `traced` joins the run's own profiles.
+Summary summarize(const store::RunFiles& run, const StepVisitor& visit = {},
+                  std::vector<Profile> traced = {});
+
+/// What a run's profiles say together.
+struct KernelMix {
+  bool is_of_device = false;
+  double busy_s = 0;
+  double launches = 0;
+  std::array<double, store::kKernelClassNames.size()> by_class_s{};
+  std::int64_t profiles = 0;
+  std::optional<double> step_busy_s{};  ///< Nothing if a trace does not mark its steps.
+
+  /// Of the time of all classes.
+  [[nodiscard]] double share_of(store::KernelClass kind) const;
+};
+
+/// Of the profiles of devices, if there are any, and else of the CPU's.
+std::optional<KernelMix> kernel_mix_of(const Summary& summary);
+
+/// The host's waits for the device.
+struct DeviceWaits {
+  double per_step = 0;    ///< In a steady step, on the mean rank.
+  double step_s = 0;      ///< Their time in such a step,
+  double seconds = 0;     ///< and in all steady steps.
+};
+
+std::optional<DeviceWaits> device_waits_of(const Summary& summary);
 
 /// "backward of step 12", "evaluation, at step 12", for a Peak or Whereabouts.
 std::string place_of(const auto& at) {

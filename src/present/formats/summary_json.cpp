@@ -31,7 +31,7 @@ Json tokens_json(const analyze::Throughput& work) {
           {"end_to_end_per_second", or_null(work.end_to_end_tokens_per_second())}};
 }
 
-Json steady_json(const steps::StepRow& steady) {
+Json steady_json(const steps::StepRow& steady, std::optional<double> device_busy) {
   const auto known = [&steady](const steps::Figure& figure) {
     return steady.steps > 0 ? figure.of_job(steady) : std::nullopt;
   };
@@ -45,6 +45,7 @@ Json steady_json(const steps::StepRow& steady) {
           {"tokens_per_second", or_null(known(steps::kTokensPerSecond))},
           {"tokens_per_second_per_device", or_null(known(steps::kTokensPerSecondPerDevice))},
           {"mfu", or_null(known(steps::kMfu))},
+          {"device_busy", or_null(device_busy)},
           {"figures", figures}};
 }
 
@@ -104,6 +105,37 @@ Json allocation_json(const analyze::Allocation& allocation) {
           {"module", text_or_null(allocation.module)},
           {"shape", allocation.dtype.empty() ? Json() : Json(allocation.shape)},
           {"dtype", text_or_null(allocation.dtype)}};
+}
+
+Json waits_json(const analyze::Summary& summary) {
+  const std::optional<analyze::DeviceWaits> waits = device_waits_of(summary);
+  if (!waits) return {};
+  Json json = {{"per_step", waits->per_step}, {"seconds", waits->seconds}, {"site", nullptr}};
+  if (const auto& site = summary.devices.wait_site) {
+    json["site"] = {{"file", site->file},
+                    {"line", site->line},
+                    {"function", site->function},
+                    {"waits", site->waits}};
+  }
+  return json;
+}
+
+Json profile_json(const analyze::Profile& profile) {
+  const auto& note = profile.note;
+  Json by_class = Json::object();
+  for (std::size_t i = 0; i < note.by_class_ns.size(); ++i) {
+    by_class[steps::kKernelClassNames[i]] = to_seconds(note.by_class_ns[i]);
+  }
+  const auto kernel_json = [](const steps::KernelUse& use) {
+    return Json{{"name", use.name}, {"calls", use.calls}, {"seconds", to_seconds(use.ns)}};
+  };
+  return {{"step", note.step > 0 ? Json(note.step) : Json()},
+          {"rank", profile.rank},
+          {"of", note.is_of_device ? "kernels" : "operators"},
+          {"busy_s", to_seconds(note.busy_ns)},
+          {"launches", note.launches},
+          {"by_class_s", by_class},
+          {"top", list_of(note.top, kernel_json)}};
 }
 
 Json scan_json(const analyze::Scan& scan) {
@@ -239,7 +271,7 @@ std::string summary_json(const analyze::Summary& summary) {
                    {"p95_s", or_null(summary.steps.p95_s)},
                    {"max_s", or_null(summary.steps.max_s)},
                    {"percentile_error", summary.steps.percentile_error}};
-  json["steady"] = steady_json(summary.steady);
+  json["steady"] = steady_json(summary.steady, devices.busy);
   json["time"] = time_json(work.time, devices.time);
   json["time"]["elapsed_s"] = or_null(summary.elapsed_s);
   json["time"]["launch_s"] = or_null(summary.launch_s);
@@ -266,6 +298,8 @@ std::string summary_json(const analyze::Summary& summary) {
   json["missing_ranks"] = summary.missing_ranks;
   json["findings"] = list_of(summary.findings, finding_json);
   json["scans"] = list_of(summary.scans, scan_json);
+  json["device_waits"] = waits_json(summary);
+  json["profiles"] = list_of(summary.profiles, profile_json);
   json["artifacts"] = artifacts_json(summary.artifacts);
   json["command"] = summary.command;
   json["launch_command"] = summary.launch_s ? Json(summary.launch_command) : Json();

@@ -99,6 +99,37 @@ std::string device_time_card(const analyze::DeviceTime& time) {
               html::stacked_bar(parts, time.total_s()) + legend(parts, time.total_s()));
 }
 
+std::string profile_card(const Summary& summary) {
+  constexpr std::array kColors = {"forward", "backward", "activations", "optimizer",
+                                  "evaluation", "checkpoint", "startup"};
+  static_assert(kColors.size() == steps::kKernelClassNames.size());
+  const analyze::Profile* profile = main_profile(summary);
+  if (profile == nullptr) return {};
+  const auto& note = profile->note;
+  std::vector<html::Part> parts;
+  for (std::size_t i = 0; i < kColors.size(); ++i) {
+    const double seconds = to_seconds(note.by_class_ns[i]);
+    if (seconds <= 0) continue;
+    parts.push_back(
+        {std::string(steps::kKernelClassNames[i]), kColors[i], seconds, format_seconds(seconds)});
+  }
+  // The profiler slows the host, so the idle time is that of a step without it, where there is one.
+  const double step_s = note.step > 0 && summary.steady.steps > 0 ? summary.steady.step_s()
+                                                                  : to_seconds(note.span_ns);
+  const double idle_s = std::max(step_s - to_seconds(note.busy_ns), 0.0);
+  parts.push_back({note.is_of_device ? "idle" : "outside operators", "other", idle_s, format_seconds(idle_s)});
+  std::vector<std::vector<std::string>> rows;
+  rows.reserve(note.top.size());
+  for (const steps::KernelUse& use : note.top) {
+    rows.push_back({html::escape(kernel_phrase(use.name)), format_count(use.calls),
+                    format_seconds(to_seconds(use.ns))});
+  }
+  const double whole_s = profile->all_classes_s() + idle_s;
+  return card(profile_title(*profile, summary.world_size), profile_phrase(*profile, summary),
+              html::stacked_bar(parts, whole_s) + legend(parts, whole_s) +
+                  html::table("wrr", {"Longest", "Calls", "Time"}, rows));
+}
+
 std::string rate_card(const Summary& summary, const StepSeries& series) {
   const bool has_tokens = summary.throughput.counts.real.has_value();
   const steps::Figure& rate = has_tokens ? steps::kTokensPerSecond : steps::kSamplesPerSecond;
@@ -239,7 +270,7 @@ std::string time_html(const Summary& summary, const StepSeries& series) {
   const std::vector<html::Part> parts = parts_of(time);
   return card("Where the wall time went", "",
               html::stacked_bar(parts, time.wall_s) + legend(parts, time.wall_s)) +
-         (summary.devices.time ? device_time_card(*summary.devices.time) : "") +
+         (summary.devices.time ? device_time_card(*summary.devices.time) : "") + profile_card(summary) +
          side_by_side(phases_card(summary, series) + rate_card(summary, series));
 }
 

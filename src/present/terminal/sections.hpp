@@ -19,6 +19,9 @@ std::string artifacts_section(const Summary& summary, bool color);
 std::string flops_section(const Summary& summary, bool color);
 std::string devices_section(const Summary& summary, bool color);
 
+// profile_text.cpp
+std::string profile_section(const Summary& summary, bool color);
+
 // ranks_text.cpp
 std::string collectives_section(const Summary& summary, bool color);
 std::string ranks_section(const Summary& summary, bool color);

@@ -126,6 +126,7 @@ enum class Trait : std::uint8_t {
   is_sharded,        ///< 1 under FSDP.
   hides_categories,  ///< 1 under an engine that keeps parameters and gradients in buffers of its
                      ///< own.
+  eager_attention,  ///< 1 if the model's configuration asks for attention in plain operators.
   count,
 };
 

@@ -36,6 +36,9 @@ enum class StepField : std::uint8_t {
   device_optimizer_ns,
   device_other_ns,
   device_idle_ns,
+  device_waits,  ///< How often the host waited for the device,
+  device_wait_ns,  ///< and for how long.
+  profiled,  ///< 1 if a profiler slowed the step.
   count,
 };
 using StepFigures = Figures<StepField>;

@@ -1,0 +1,17 @@
+// The option --trace of `show` and `report`.
+#pragma once
+
+#include <vector>
+
+#include "analyze/summary/summary.hpp"
+#include "cli/arguments.hpp"
+
+namespace stepscope::cli {
+
+inline constexpr Option kTraceOption{"--trace", "FILE",
+                                     "add a Chrome trace from torch.profiler, plain or gzipped"};
+
+/// Empty without the option. Throws Error if the file cannot be used.
+std::vector<analyze::Profile> traced_profiles(const Arguments& arguments);
+
+}  // namespace stepscope::cli
