@@ -15,9 +15,9 @@ endif()
 
 find_package(fmt 9.1 REQUIRED)
 
-# The build's own copy is gone once the wheel is made, so it is linked in where that can be done.
-# A Python distribution keeps it in lib64, where Debian's CMake does not look.
-find_library(ZLIB_LIBRARY NAMES libz.a z NAMES_PER_DIR PATH_SUFFIXES lib64)
+# At run time it is the system's, which every manylinux has. A Python distribution keeps its copy in
+# lib64, where Debian's CMake does not look.
+find_library(ZLIB_LIBRARY z PATH_SUFFIXES lib64)
 find_package(ZLIB REQUIRED)
 
 # The Python distribution of nlohmann_json has the headers but no CMake package.

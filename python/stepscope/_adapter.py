@@ -101,6 +101,7 @@ class Adapter:
             config = other._config | config
             options = options._replace(
                 scan_step=options.scan_step + other._options.scan_step,
+                profile_step=options.profile_step + other._options.profile_step,
                 timing_log=options.timing_log or other._options.timing_log,
             )
         directory = self._directory or Path(output_directory, _core.FRAMEWORK_FOLDER)

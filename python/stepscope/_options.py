@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 class Options(NamedTuple):
     scan_step: tuple[int, ...] = (5,)
+    profile_step: tuple[int, ...] = ()
     finish_timeout_s: float = 30.0
     timing_log: str | None = None
     quiet: bool = False
@@ -83,6 +84,7 @@ def _strategy(value: Any) -> str:
 # With what to give instead of a wrong value, or None if the parser's own error says that.
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str | None]] = {
     "scan_step": (_steps, "a step number from 1, or several"),
+    "profile_step": (_steps, "a step number from 1, or several"),
     "timing_log": (_file_path, "the path of a file"),
     "finish_timeout_s": (_seconds, "a number of seconds, 0 or more"),
     "quiet": (_switch, "true or false"),

@@ -71,6 +71,7 @@ class RecordingRun(Run):
             accelerators=_software.accelerators(),
         )
         self.options = options
+        self.stacks = self.recorder.sample_stacks(os.path.dirname(__file__) + os.sep)
         self.deferred = Deferred(self.recorder)
         self.watcher: Watcher | None = None
         self.patches = Patches()  # An adapter's, which come off when the run ends.

@@ -54,6 +54,16 @@ void start_device_clock(Recorder& self, const nb::object& events) {
   self.steps().start_device_clock(std::make_unique<TorchEvents>(events));
 }
 
+void time_collectives(Recorder& self) {
+  if (record::DeviceClock* clock = self.steps().device_clock()) clock->time_collectives();
+}
+
+void mark_collective(Recorder& self, record::DeviceClock::Collective collective) {
+  if (record::DeviceClock* clock = self.steps().device_clock()) {
+    clock->mark_collective(collective, self.steps().now_ns());
+  }
+}
+
 void saw_counters(Recorder& self, std::int64_t allocated, std::int64_t reserved,
                   Bytes peak_allocated, Bytes peak_reserved) {
   self.memory().saw_counters({allocated, reserved, peak_allocated, peak_reserved},
@@ -67,7 +77,14 @@ void saw_owned(Recorder& self, Category category, std::int64_t bytes) {
 }  // namespace
 
 void bind_devices(nb::module_&, RecorderClass& recorder) {
+  using Collective = record::DeviceClock::Collective;
+  nb::enum_<Collective>(recorder, "Collective")
+      .value("none", Collective::none)
+      .value("awaited", Collective::awaited)
+      .value("launched", Collective::launched);
   recorder.def("note_device", while_active(note_device))
+      .def("time_collectives", while_active(time_collectives))
+      .def("mark_collective", while_active(mark_collective))
       .def("sample_device", while_active(sample_device))
       .def("start_device_clock", while_active(start_device_clock))
       .def("finish_device_clock",

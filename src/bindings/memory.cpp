@@ -26,11 +26,12 @@ void register_existing(Recorder& self, std::uint64_t address, std::uint64_t byte
 }
 
 void note_model_traits(Recorder& self, std::optional<std::int64_t> vocabulary_size, bool recomputes,
-                       bool is_lightning) {
+                       bool is_lightning, bool has_eager_attention) {
   store::Traits traits;
   traits.figures.add(store::Trait::vocabulary_size, vocabulary_size);
   traits.figures.add(store::Trait::recomputes, recomputes ? 1 : 0);
   traits.figures.add(store::Trait::is_lightning, is_lightning ? 1 : 0);
+  traits.figures.add(store::Trait::eager_attention, has_eager_attention ? 1 : 0);
   self.journal().write(traits);
 }
 
@@ -73,7 +74,7 @@ void bind_memory(RecorderClass& recorder) {
   bind_scan(recorder);
   recorder.def("attach_tap", while_active(attach_tap))
       .def("note_model_traits", while_active(note_model_traits), nb::arg().none(), nb::arg(),
-           nb::arg())
+           nb::arg(), nb::arg())
       .def("note_planned_steps", while_active(note_planned_steps))
       .def("detach_tap", while_active(+[](Recorder& self) { self.memory().detach_tap(); }))
       .def("note_memory", while_active(note_memory))

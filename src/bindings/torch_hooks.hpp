@@ -20,6 +20,7 @@ struct PythonCallbacks {
   nb::object count_batch, estimate_flops, after_forward, parameters, tag_gradients;
   nb::object accepts_optimizer, is_nested_step;
   nb::object scan_forward, scan_backward, scan_optimizer, pause_scan, finish_scan;
+  nb::object begin_profile, end_profile;
 };
 
 class TorchHooks : public record::HookCallbacks {
@@ -66,6 +67,8 @@ class TorchHooks : public record::HookCallbacks {
   void scan_optimizer() override { python_.scan_optimizer(); }
   void pause_scan() override { python_.pause_scan(); }
   void finish_scan() override { python_.finish_scan(); }
+  void begin_profile() override { python_.begin_profile(); }
+  void end_profile() override { python_.end_profile(); }
   void mend() override { python_.mend(); }
 
   template <class Hook>

@@ -13,6 +13,7 @@ inline constexpr int kBadUsageOrRun = 2;
 int run(Words words);
 int show(Words words);
 int top(Words words);
+int profile(Words words);
 int report(Words words);
 int compare(Words words);
 int export_run(Words words);

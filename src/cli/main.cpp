@@ -19,6 +19,7 @@ constexpr std::array kCommands = {
     Command{"run", "measure any launch, with no change to its code", run},
     Command{"show", "show where a run's time and memory went", show},
     Command{"top", "watch a live run, rank by rank", top},
+    Command{"profile", "ask a live job what its kernels do", profile},
     Command{"report", "write a run as one HTML file", report},
     Command{"compare", "show how two runs differ, and gate CI on it", compare},
     Command{"export", "write a run in another tool's format", export_run},

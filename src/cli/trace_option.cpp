@@ -29,8 +29,7 @@ class GzipBuffer final : public std::streambuf {
     int code = Z_OK;
     gzerror(file_.get(), &code);
     if (code == Z_ERRNO) throw Error(describe_errno(errno));
-    if (code == Z_BUF_ERROR) throw Error("its gzip data is cut short");
-    if (code != Z_OK) throw Error("its gzip data is damaged");
+    if (code != Z_OK && code != Z_BUF_ERROR) throw Error("its gzip data is damaged");
     return traits_type::eof();
   }
 

@@ -63,7 +63,8 @@ void Assembler::take(store::Amendment& amendment) {
 
 template <>
 void Assembler::take(store::Collectives& record) {
-  collectives_step_ = record.step;
+  // A device's times come late, after the calls of later steps.
+  if (!record.calls.empty() || !log_.device) collectives_step_ = record.step;
   double bytes = 0;
   for (const store::CollectiveCalls& calls : record.calls) {
     if (calls.kind >= log_.collective_totals.size()) log_.collective_totals.resize(calls.kind + 1);
@@ -86,6 +87,21 @@ void Assembler::take(store::Memory& window) {
   if (!log_.has_memory()) return;
   row_for(whole->step).peak = log_.known_part(whole->at_peak);
   on_step_memory(*whole);
+}
+
+template <>
+void Assembler::take(store::CodeLine& line) {
+  on_code_line(line);
+}
+
+template <>
+void Assembler::take(store::StackNode& node) {
+  on_stack_node(node);
+}
+
+template <>
+void Assembler::take(store::StackSample& sample) {
+  on_stack_sample(sample);
 }
 
 template <>

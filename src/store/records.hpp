@@ -9,6 +9,7 @@
 #include "store/records/job.hpp"
 #include "store/records/memory.hpp"
 #include "store/records/process.hpp"
+#include "store/records/stack.hpp"
 #include "store/records/step.hpp"
 
 namespace stepscope::store {
@@ -18,7 +19,7 @@ using Records =
     std::tuple<Note, PhaseName, SeriesGroup, Values, Step, Amendment, Span, Mark, Memory,
                LargestBlocks, Sample, Position, Traits, ScannedModules, ScannedMemory,
                CollectiveKind, Collectives, Device, AllocatorState, DeviceSample,
-               DeviceMemoryBegins, Processor, UnknownFlops, JobWindow, Settled>;
+               DeviceMemoryBegins, Processor, UnknownFlops, JobWindow, Settled, CodeLine, StackNode, StackSample>;
 
 /// Decodes records of any type, and hands each to the visitor's overload for that type.
 class RecordDispatcher {

@@ -91,9 +91,10 @@ def test_phase_times_are_within_3_percent_of_synchronised_timing(tmp_path):
     expected = dict.fromkeys(("forward", "backward", "optimizer"), 0.0)
 
     def timed(phase, work):
-        """The device is kept busy while the host launches, as it is in a run."""
+        """The device is kept busy while the host launches, as it is in a run. Else the reference
+        would include the time to launch."""
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        for _ in range(3):
+        for _ in range(10):
             filler @ filler
         start.record()
         result = work()

@@ -13,6 +13,7 @@ from stepscope._torch.accelerator import Accelerator
 GIB = 2**30
 # Not the real names, since the real libraries may be loaded too.
 ALLOCATOR, NVML = "libfake_c10_cuda.so", "libfake_nvml.so"
+WAITER = "libfake_torch_cuda.so"
 
 
 def build_fake(directory, source, library):
@@ -51,6 +52,7 @@ class FakeDevice:
         self.clock, self.allocator, self.device = clock, allocator, torch.device(name)
         self.uuid = "00000000-0000-0000-0000-000000000000"
         self.is_reporting = True
+        self.stream = "training"
         self.is_capturing = False
         self.waits = self.busy_until_ns = 0
         self.allocated = self.reserved = self.peak = 0
@@ -60,6 +62,7 @@ class FakeDevice:
         monkeypatch.setattr(device, "accelerators_of", lambda models: [self.device])
         monkeypatch.setattr(device, "Accelerator", self.accelerator)
         monkeypatch.setattr(device, "NVML_LIBRARY", NVML)
+        monkeypatch.setattr(device, "WAITING_LIBRARIES", [WAITER])
         monkeypatch.setattr(memory, "CUDA_ALLOCATOR_LIBRARY", ALLOCATOR)
         return self
 
@@ -92,7 +95,7 @@ class FakeDevice:
         return FakeEvent(self)
 
     def current_stream(self, on):
-        return None
+        return self.stream
 
     def is_current_stream_capturing(self):
         return self.is_capturing

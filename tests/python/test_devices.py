@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import inspect
 import json
 import weakref
 
@@ -10,10 +11,10 @@ import pytest
 import torch
 
 import stepscope
-from fake_device import ALLOCATOR, GIB, NVML, FakeDevice, FakeEvent, build_fake
+from fake_device import ALLOCATOR, GIB, NVML, WAITER, FakeDevice, FakeEvent, build_fake
 from programs import cli, gaps_of
 from stepscope import _device_failure
-from stepscope._torch import device, transfer
+from stepscope._torch import device, parallelism, transfer
 from stepscope._torch.memory import Category
 
 WEIGHT_BYTES = 4000
@@ -23,6 +24,7 @@ WEIGHT_BYTES = 4000
 def allocator(tmp_path_factory):
     directory = tmp_path_factory.mktemp("fakes")
     ctypes.CDLL(build_fake(directory, "nvml.cpp", NVML))
+    ctypes.CDLL(build_fake(directory, "torch_cuda.cpp", WAITER))
     return ctypes.CDLL(build_fake(directory, "c10_cuda.cpp", ALLOCATOR))
 
 
@@ -80,6 +82,29 @@ def test_80_ms_queued_in_1_ms_is_80_ms_on_the_device_and_not_data_bound(tmp_path
         assert whole["time"]["device_idle_s"] == pytest.approx(0.002)
     assert summary["time"]["phases_s"]["data"] == pytest.approx(0.02)
     assert summary["findings"] == []
+
+
+@pytest.mark.parametrize("holds_the_lock", [False, True])
+def test_waits_are_counted_and_their_line_is_named(tmp_path, gpu, holds_the_lock):
+    wait = (ctypes.PyDLL if holds_the_lock else ctypes.CDLL)(WAITER).wait_for_device
+    job, lines = Job(gpu), set()
+
+    def check(*_):
+        assert wait(1) == 1
+        for _ in range(20):
+            lines.add((wait(500), inspect.currentframe().f_lineno))
+
+    job.network.register_forward_hook(check)
+    with stepscope.start(tmp_path / "runs", quiet=True) as run:
+        run.watch(job.network, job.optimizer)
+        job.train()
+        with run.phase("evaluation"):
+            wait(1)
+    summary = stepscope.load(tmp_path / "runs").summary()
+    waits, [(result, line)] = summary["device_waits"], lines
+    assert (result, waits["per_step"]) == (500, 21)
+    assert waits["seconds"] >= summary["steady"]["steps"] * 20 * 500e-6
+    assert waits["site"] == {"file": __file__, "line": line, "function": "check", "waits": 20}
 
 
 def test_a_slow_loader_is_data_bound_by_the_devices_idle_time(tmp_path, gpu):
@@ -321,3 +346,26 @@ def test_a_failed_device_is_left_alone_and_ends_the_run(
     summary = stepscope.load(tmp_path).summary()
     assert (summary["status"], capfd.readouterr().err) == ("failed", "")
     assert "device-side assert" in summary["attempts"][0]["reason"]
+
+
+def test_the_wait_for_ddps_last_bucket_is_exposed(tmp_path, gpu, monkeypatch):
+    monkeypatch.setattr(parallelism, "group_placement", lambda: (0, 2))
+    dist = torch.distributed
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        job = Job(gpu)
+        replicated = torch.nn.parallel.DistributedDataParallel(job.network)
+
+        def reduce(_, bucket):
+            future = dist.all_reduce(bucket.buffer(), async_op=True).get_future()
+            gpu.queue(0.02)
+            return future.then(lambda done: done.value()[0])
+
+        replicated.register_comm_hook(None, reduce)
+        job.network = replicated
+        summary = job.summary(tmp_path)
+    finally:
+        dist.destroy_process_group()
+    assert summary["time"]["exposed_communication_s"] == pytest.approx(10 * 0.02)
+    assert summary["time"]["device_phases_s"]["backward"] == pytest.approx(10 * 0.07)
+    assert summary["time"]["communication_s"] is None

@@ -27,10 +27,13 @@ class Accelerator:
         ask = getattr(self.module, "is_current_stream_capturing", None)
         return ask is not None and bool(ask())
 
+    def current_stream(self) -> Any:
+        return self.module.current_stream(self.device)
+
     def mark(self, event: Any) -> Any:
         """Puts an event behind the work that is queued on this thread's stream, and returns it."""
         if hasattr(self.module, "current_stream"):
-            event.record(self.module.current_stream(self.device))
+            event.record(self.current_stream())
         else:
             event.record()
         return event

@@ -16,6 +16,8 @@ from stepscope._torch import compat
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
+    from stepscope._torch.exposure import Exposure
+
 
 class _Operator(NamedTuple):
     op: str
@@ -76,9 +78,15 @@ class _Kernels:
         below = compat.keys_below_backend_select()
 
         def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-            if (listener := self.listener) is not None:
-                listener.saw(known, args)
-            return overload.redispatch(keys & below, *args, **kwargs)
+            listener = self.listener
+            is_bucket = listener.saw(known, args) if listener is not None else None
+            if listener is None or is_bucket is None or (exposure := listener.exposure) is None:
+                return overload.redispatch(keys & below, *args, **kwargs)
+            if not (is_bucket and listener.has_ddp and compat.is_asynchronous(overload, args)):
+                return exposure.launch(overload.redispatch, keys & below, *args, **kwargs)
+            result = overload.redispatch(keys & below, *args, **kwargs)
+            exposure.launched_bucket()
+            return result
 
         compat.never_compile(kernel.__code__, callees_too=True)
         return kernel
@@ -99,6 +107,8 @@ class CollectiveWatch:
     ) -> None:
         self.recorder = recorder
         self.totals = _core.Collectives.start(recorder)
+        self.exposure: Exposure | None = None  # On a device.
+        self.has_ddp = False
         self._tag_bucket = tag_bucket
         self._kinds: dict[tuple[str, torch.dtype | None], int | None] = {}
         if _kernels.listener is not None and _kernels.listener.recorder.active:
@@ -108,27 +118,30 @@ class CollectiveWatch:
             _kernels.listener = self
 
     @guarded("collectives")
-    def saw(self, known: _Operator, args: Sequence[Any]) -> None:
+    def saw(self, known: _Operator, args: Sequence[Any]) -> bool | None:
+        """Whether it may be one of DDP's buckets. None if it is not one of training's."""
         if not compat.works_for_training(self.recorder):
             # Such as a background save. It may be inside a kernel when the run closes, and taking
             # that away would crash it.
             _kernels.must_stay = True
-            return
+            return None
         payload = [] if known.payload is None else _tensors_in(args[known.payload])
         if payload and compat.is_traced(payload[0]):
-            return
+            return None
         size = sum(tensor.nbytes for tensor in payload)
         if known.is_one_part:
             size *= compat.group_size(args[_GROUP_ARGUMENT])
         source = _tensors_in(args[known.source]) if payload else ()
         kind = self._kind(known, payload[-1].dtype if payload else None)
         if kind is None:
-            return
+            return None
         phase = self.totals.add_call(kind, size, sum(tensor.numel() for tensor in source))
         # DDP shows its buckets to no one else. Tensor parallelism reduces activations, never flat.
         may_be_bucket = phase == self.totals.BACKWARD and known.op == "all_reduce" and payload
         if may_be_bucket and payload[0].dim() == 1 and payload[0].is_floating_point():
             self._tag_bucket(payload[0])
+            return True
+        return False
 
     def _kind(self, known: _Operator, dtype: torch.dtype | None) -> int | None:
         key = known.function, dtype
@@ -140,5 +153,7 @@ class CollectiveWatch:
         return self._kinds[key]
 
     def close(self) -> None:
+        if self.exposure is not None:
+            self.exposure.close()
         if _kernels.listener is self:
             _kernels.remove()

@@ -229,3 +229,41 @@ def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
         yield from (tensor._indices(), tensor._values())
     elif tensor.layout == torch.strided and not torch.nn.parameter.is_lazy(tensor):
         yield tensor
+
+
+def is_profiler_on() -> bool:
+    """On this thread."""
+    return bool(torch.autograd._profiler_enabled())  # type: ignore[attr-defined]
+
+
+def profiler_starts() -> list[tuple[type, str]]:
+    """The methods through which each of torch's profilers first takes hold."""
+    profiler = torch.autograd.profiler
+    return [
+        (profiler.profile, "_prepare_trace"),
+        (profiler.emit_nvtx, "__enter__"),
+        (profiler.emit_itt, "__enter__"),
+    ]
+
+
+# The method in which DDP broadcasts its buffers and waits for them.
+DDP_BROADCAST = "_distributed_broadcast_coalesced"
+
+
+def work_type() -> type:
+    """What an asynchronous collective returns."""
+    return torch._C._distributed_c10d.Work
+
+
+def is_asynchronous(operator: Any, args: Any) -> bool:
+    """For a call of a c10d operator. An argument that has its default is left out of `args`."""
+    names = [argument.name for argument in operator._schema.arguments]
+    return bool(dict(zip(names, args, strict=False)).get("async_op", True))
+
+
+def asks_for_eager_attention(module: torch.nn.Module) -> bool:
+    """Whether it is an attention layer of transformers that is set to use plain operators."""
+    if not type(module).__name__.endswith("Attention"):
+        return False
+    settings = getattr(vars(module).get("config"), "__dict__", {})
+    return bool(settings.get("_attn_implementation_internal") == "eager")

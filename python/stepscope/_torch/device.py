@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stepscope._core import Recorder
 
 NVML_LIBRARY = "libnvidia-ml.so.1"
+WAITING_LIBRARIES = ["libtorch_cuda.so", "libc10_cuda.so", "libtorch_python.so"]
 
 _DEVICE_TIME = "time.device_phases_s"
 
@@ -33,6 +34,7 @@ class Events:
         self.recorder = recorder
         self._accelerator = accelerator
         self.pool: list[Any] = []
+        self._stream: Any = None  # That of the last event.
 
     def _is_off_limits(self) -> bool:
         has_failed = _device_failure.error is not None
@@ -44,8 +46,16 @@ class Events:
             return False
         if slot == len(self.pool):
             self.pool.append(self._accelerator.module.Event(enable_timing=True))
-        self._accelerator.mark(self.pool[slot])
+        self._stream = self._accelerator.current_stream()
+        self.pool[slot].record(self._stream)
         return True
+
+    def is_on(self, stream: Any = None) -> bool:
+        """Whether the events go into the current stream, and it is `stream` if that is given."""
+        if self._is_off_limits() or self._stream is None:
+            return False
+        current = self._accelerator.current_stream()
+        return bool(current == self._stream and (stream is None or stream == current))
 
     @guarded(_DEVICE_TIME)
     def elapsed_ms(self, first: int, second: int) -> float | None:
@@ -61,11 +71,12 @@ class Events:
 
 
 class DeviceWatch:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, stacks: _core.StackSampler | None) -> None:
         self.recorder = recorder
+        self._stacks = stacks
         self.accelerator: Accelerator | None = None
         self.reads_counters = False  # Whether memory comes from torch's counters.
-        self._events: Events | None = None
+        self.events: Events | None = None
         self._is_closed = False
 
     @property
@@ -96,8 +107,9 @@ class DeviceWatch:
         self.recorder.note_device(name, uuid, total_bytes)
         kind = accelerator.device.type
         if kind == "cuda":
-            self._events = Events(self.recorder, accelerator)
-            self.recorder.start_device_clock(self._events)
+            self.events = Events(self.recorder, accelerator)
+            self.recorder.start_device_clock(self.events)
+            self.recorder.tap_device_waits(WAITING_LIBRARIES, self._stacks)
         else:
             self.recorder.gap(
                 _DEVICE_TIME, f"on {kind} all times are the host's, and a device runs behind it"
@@ -129,6 +141,6 @@ class DeviceWatch:
         self.recorder.finish_device_clock(wait)
 
     def close(self) -> None:
-        if self.has_failed and self._events is not None:  # Freeing an event is a call to it.
-            _core.keep_forever(self._events.pool)
-        self._events = None
+        if self.has_failed and self.events is not None:  # Freeing an event is a call to it.
+            _core.keep_forever(self.events.pool)
+        self.events = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from typing import Any
+from typing import NamedTuple, Any
 
 import torch
 
@@ -94,13 +94,20 @@ def _vocabulary_size(modules: list[Any]) -> int | None:
     return max(embedded if is_tied else embedded.intersection(widths), default=None)
 
 
-def traits_of(model: torch.nn.Module) -> tuple[int | None, bool, bool]:
-    """Its vocabulary size, whether it is known to checkpoint, and whether it is Lightning's."""
+class Traits(NamedTuple):
+    vocabulary_size: int | None
+    recomputes: bool  # It is known to checkpoint.
+    is_lightning: bool
+    has_eager_attention: bool
+
+
+def traits_of(model: torch.nn.Module) -> Traits:
     modules = stored.modules(model)
-    return (
+    return Traits(
         _vocabulary_size(modules),
         any(stored.attribute(module, "gradient_checkpointing") is True for module in modules),
         any(kind.__name__ == "LightningModule" for kind in type(model).__mro__),
+        any(map(compat.asks_for_eager_attention, modules)),
     )
 
 

@@ -20,7 +20,7 @@ from stepscope._core import Recorder, stack_bytes
 from stepscope._guard import guarded
 from stepscope._patches import Patches
 from stepscope._torch import compat, models, stored
-from stepscope._torch.memory import host_storages, tensors_in
+from stepscope._torch.memory import storages_of, tensors_in
 
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
@@ -226,7 +226,7 @@ class ModuleScan:
                 for tensor in tensors_in([weight, gradient, [s.get(weight) for s in states]]):
                     for part in compat.dense_parts(tensor):
                         self._add_shape(owner, (tuple(part.shape), part.dtype), is_weight=True)
-                    for storage in host_storages([tensor]):
+                    for storage in storages_of([tensor], lambda part: not part.is_meta):
                         self._native.assign(owner, storage.data_ptr())
 
     def finish(self) -> None:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from stepscope._job import Job
     from stepscope._torch.collectives import CollectiveWatch
+    from stepscope._torch.device import DeviceWatch
     from stepscope._torch.memory import MemoryWatch
 
 Category = Recorder.Category
@@ -58,10 +59,10 @@ def ranks_per_batch(models: Iterable[torch.nn.Module]) -> int:
 
 
 class Parallelism:
-    def __init__(self, recorder: Recorder, job: Job, memory: MemoryWatch) -> None:
+    def __init__(self, recorder: Recorder, job: Job, memory: MemoryWatch, device: DeviceWatch) -> None:
         self.recorder = recorder
         self.collectives: CollectiveWatch | None = None
-        self._job, self._memory = job, memory
+        self._job, self._memory, self._device = job, memory, device
         self._patches = Patches()
         self._noted: tuple[int, bool, bool] | None = None
         self._keeps_sizes = False
@@ -85,7 +86,23 @@ class Parallelism:
         if (fsdp := sys.modules.get(compat.FSDP_GROUP_MODULE)) is not None and is_sharded:
             self._wrap_fsdp(fsdp)
         if self.collectives is None and group_placement():
-            self._count_collectives(all(p.is_cpu for p in stored.parameters(*models)))
+            self._count_collectives(on_cpu=self._device.accelerator is None)
+        if self.collectives is not None and is_training:
+            self._time_on_device(self.collectives, is_sharded=is_sharded, hides=hides)
+
+    def _time_on_device(self, watch: CollectiveWatch, *, is_sharded: bool, hides: bool) -> None:
+        from stepscope._torch.exposure import Exposure
+
+        if watch.exposure is not None or (events := self._device.events) is None:
+            return
+        if hides or self._job.ranks_per_batch > 1:
+            self.recorder.gap(
+                "time.exposed_communication_s",
+                "on a device, the waits of tensor parallelism and of DeepSpeed cannot be seen",
+            )
+        else:
+            watch.has_ddp = not is_sharded
+            watch.exposure = Exposure(self.recorder, events, is_sharded=is_sharded)
 
     def _count_collectives(self, on_cpu: bool) -> None:
         from stepscope._torch.collectives import CollectiveWatch

@@ -23,6 +23,7 @@ from stepscope._torch.device import DeviceWatch
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
 from stepscope._torch.parallelism import Parallelism
+from stepscope._torch.profiles import Profiles
 from stepscope._torch.scans import Scans
 from stepscope._torch.tokens import Conventions
 
@@ -64,9 +65,10 @@ class Watcher:
     def __init__(self, run: RecordingRun) -> None:
         self.recorder = recorder = run.recorder
         self._run, self._first_step = run, recorder.last_step
-        self._device = DeviceWatch(recorder)
+        self._device = DeviceWatch(recorder, run.stacks)
+        self._profiles = Profiles(recorder, self._device)
         self._memory = MemoryWatch(recorder, self._device)
-        self.parallelism = Parallelism(recorder, run.job, self._memory)
+        self.parallelism = Parallelism(recorder, run.job, self._memory, self._device)
         self._counter = counter = Counter(recorder, run.deferred, run.options)
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
         self._untrained: list[weakref.ref[Module]] = []
@@ -74,6 +76,7 @@ class Watcher:
         self._scans = Scans(recorder, self._models, self._optimizers.all)
         self._is_in_pass = self._is_ending = False
         self._parameter_counts: tuple[int, int] | None = None
+        recorder.schedule_profiles(run.options.profile_step)
         # None once closed: it refers back to this, where the garbage collector cannot see.
         self.native: TorchHooks | None = recorder.connect(
             self, counter.reader, counter.meter, torch.is_grad_enabled, compat.signs_of_tracers()
@@ -101,9 +104,8 @@ class Watcher:
         self.recorder.hooks.request_walk()
         self._optimizers.give(optimizer)
         self.walk_models(is_training=False)
-        vocabulary_size, recomputes, is_lightning = models.traits_of(layers[-1])
-        self.recorder.note_model_traits(vocabulary_size, recomputes, is_lightning)
-        if not is_lightning:
+        self.recorder.note_model_traits(*(traits := models.traits_of(layers[-1])))
+        if not traits.is_lightning:
             self._run.note_framework("torch", "", str(torch.__version__))
 
     @guarded("watch")
@@ -158,6 +160,7 @@ class Watcher:
             self.native = None
         hooks.take_off_if_unused()
         self._scans.abandon()
+        self._profiles.abandon()
         self.parallelism.close()
         self._device.close()
         self._counter.abandon()
@@ -210,11 +213,11 @@ class Watcher:
     def walk_models(self, *, is_training: bool = True) -> None:
         if not (watched := self._models()):
             return
+        self._device.follow(watched)
         if not self._is_ending:
             for layer in self._layers():  # A lazy module changes its class.
                 hooks.wrap_calls_of(type(layer))
             self.parallelism.follow(watched, is_training=is_training)
-        self._device.follow(watched)
         self._memory.walk([*watched, *_alive(self._untrained)], self._optimizers.all())
         self.recorder.hooks.report_every_step(
             self._memory.is_untapped or self._device.reads_counters or self._run.job.may_be_alone
@@ -240,6 +243,15 @@ class Watcher:
             self._device.after_step()
         self._run.deferred.deliver_ready()
         self._run.training_began()
+
+    @guarded("profiles")
+    @_puts_hooks_on
+    def begin_profile(self) -> None:
+        self._profiles.begin()
+
+    @guarded("profiles")
+    def end_profile(self) -> None:
+        self._profiles.end()
 
     @guarded("time.phases_s.forward")
     def wraps_watched(self, module: Module) -> bool:

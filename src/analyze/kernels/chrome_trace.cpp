@@ -86,9 +86,7 @@ class TraceHandler final : public Json::json_sax_t {
     const std::string_view what = error.what();
     const bool has_ended = what.find("end of input") != std::string_view::npos ||
                            what.find("missing closing quote") != std::string_view::npos;
-    if (depth_ == 0 && !has_events) {
-      throw Error(has_ended && position <= 1 ? "it is empty" : "it is not JSON");
-    }
+    if (depth_ == 0 && !has_events) throw Error("it is not JSON");
     throw Error(has_ended ? "it is cut short; wait until the profiler has written all of it"
                           : "it is damaged at byte " + format_count(static_cast<std::int64_t>(position)));
   }
@@ -155,6 +153,7 @@ class TraceHandler final : public Json::json_sax_t {
 }  // namespace
 
 std::vector<Profile> read_chrome_trace(std::istream& input) {
+  if (input.rdbuf()->sgetc() == EOF) throw Error("it is empty");
   TraceHandler handler;
   Json::sax_parse(input, &handler);
   if (!handler.has_events) throw Error("it has no traceEvents, so it is not a Chrome trace");

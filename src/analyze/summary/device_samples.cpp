@@ -19,7 +19,8 @@ void add_to(Mean& mean, std::optional<std::int64_t> value, double scale) {
   ++mean.count;
 }
 
-// A busy device sits at its power limit by design, so that counts only if someone lowered it.
+// A busy device sits at its power limit by design, so that counts only if someone lowered it. Nor
+// do the limits of its board (0x200) and of its voltage (0x400), which end every boost.
 std::optional<Throttle> cause_of(const Reading& reading) {
   constexpr std::int64_t kPowerCap = 0x4;
   constexpr std::int64_t kSlowdownOrBrake = 0x8 | 0x80;

@@ -93,6 +93,9 @@ void add_remaining_gaps(Summary& summary) {
             summary.throughput.time.communication_s ? "time.exposed_communication_s"
                                                     : "time.communication_s",
             "this back end does not tell");
+  } else if (!summary.collectives.empty() && !summary.throughput.time.communication_s) {
+    explain(summary, "time.communication_s",
+            "on a device, only the time for which collectives hold up training is measured");
   }
   if (summary.steps.count == 0) {
     explain(summary, "steps", "no step was completed; watch the optimizer, or use run.step()");

@@ -147,6 +147,7 @@ Json scan_json(const analyze::Scan& scan) {
   };
   return {{"step", scan.step},
           {"rank", scan.rank},
+          {"clock", "host"},
           {"peak_bytes", or_null(scan.peak_bytes)},
           {"modules", list_of(scan.modules, module_json)}};
 }

@@ -225,7 +225,7 @@ std::string largest_card(const analyze::Peak& peak) {
                   rows));
 }
 
-std::string modules_card(const analyze::Scan& scan) {
+std::string modules_card(const Summary& summary, const analyze::Scan& scan) {
   constexpr std::size_t kListed = 14;
   const std::vector<analyze::ModuleUse> modules = costliest_modules(scan, kListed);
   double longest_s = 0;
@@ -242,7 +242,8 @@ std::string modules_card(const analyze::Scan& scan) {
                                       longest_s)});
   }
   return card(fmt::format("Modules in step {}", scan.step),
-              "Each without its children. Repeated layers are added up.",
+              std::string("Each without its children. Repeated layers are added up.") +
+ (summary.devices.ranks.empty() ? "" : " Times are the host's, which launches the kernels."),
               html::table("lrrrw", {"module", "at peak", "forward", "backward", ""}, rows));
 }
 
@@ -282,7 +283,7 @@ std::string memory_html(const Summary& summary, const StepSeries& series) {
                        (scan != nullptr ? within_step_card(*scan) : "")) +
           treemap_card(*peak, scan) + largest_card(*peak);
   }
-  return out + (scan != nullptr ? modules_card(*scan) : "");
+  return out + (scan != nullptr ? modules_card(summary, *scan) : "");
 }
 
 std::string ranks_html(const Summary& summary) {

@@ -207,6 +207,11 @@ std::string summary_text(const Summary& summary, bool color) {
   return text;
 }
 
+std::string profile_text(const Summary& summary, bool color) {
+  return summary_heading(summary, color) + "\n" + findings_section(summary, color) + "\n" +
+         profile_section(summary, color);
+}
+
 std::string brief_text(const Summary& summary, const std::filesystem::path& run) {
   const analyze::Throughput& work = summary.throughput;
   std::string text =

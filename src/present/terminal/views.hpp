@@ -29,4 +29,7 @@ std::string top_text(const analyze::Summary& summary, const Screen& screen);
 std::string comparison_text(const analyze::Comparison& comparison, bool color);
 std::string plan_text(const analyze::Plan& plan, bool color);
 
+/// What `stepscope profile` prints.
+std::string profile_text(const analyze::Summary& summary, bool color);
+
 }  // namespace stepscope::present

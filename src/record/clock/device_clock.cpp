@@ -33,6 +33,7 @@ void DeviceClock::Times::add(const Times& other) {
   for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
     ns[phase] += other.ns[phase];
     caught_up_ns[phase] += other.caught_up_ns[phase];
+    exposed_ns[phase] += other.exposed_ns[phase];
   }
   has_pass |= other.has_pass;
   is_whole &= other.is_whole;
@@ -48,12 +49,22 @@ void DeviceClock::assign_pending(std::optional<PhaseId> as) {
 void DeviceClock::enter(Place place, std::int64_t now_ns) {
   if (is_finished_) actions_.clear();
   if (is_busy_ || is_finished_ || (place == place_ && actions_.empty())) return;
-  const Raised busy(is_busy_);
   place_ = place;
+  add_mark(now_ns, Collective::none);
+}
+
+void DeviceClock::mark_collective(Collective collective, std::int64_t now_ns) {
+  if (!is_busy_ && !is_finished_ && place_ && store::is_inside_step(place_->phase)) {
+    add_mark(now_ns, collective);
+  }
+}
+
+void DeviceClock::add_mark(std::int64_t now_ns, Collective collective) {
+  const Raised busy(is_busy_);
   const bool ends_step =
       std::ranges::find(actions_, Action::close, &Action::kind) != actions_.end();
   try {
-    if (!record(now_ns)) return lose_track();
+    if (!record(now_ns, collective)) return lose_track();
   } catch (...) {  // A signal handler's exception.
     lose_track();
     throw;
@@ -61,7 +72,7 @@ void DeviceClock::enter(Place place, std::int64_t now_ns) {
   if (ends_step || marks_.size() % kMarksBetweenReads == 0) collect();
 }
 
-bool DeviceClock::record(std::int64_t now_ns) {
+bool DeviceClock::record(std::int64_t now_ns, Collective collective) {
   if (free_slots_.empty()) {
     if (slots_made_ == kMaxEvents) return false;
     free_slots_.push_back(slots_made_++);
@@ -69,7 +80,7 @@ bool DeviceClock::record(std::int64_t now_ns) {
   const std::uint32_t slot = free_slots_.back();
   if (!events_->record(slot) || is_finished_) return false;
   free_slots_.pop_back();
-  marks_.push_back({slot, now_ns, place_.value_or(Place{}), std::exchange(actions_, {})});
+  marks_.push_back({slot, now_ns, place_.value_or(Place{}), std::exchange(actions_, {}), collective});
   if (marks_.size() == 1) replay(marks_.front());
   return true;
 }
@@ -89,18 +100,24 @@ void DeviceClock::collect() {
     const std::optional<std::int64_t> ns = events_->elapsed_ns(marks_[0].slot, marks_[1].slot);
     if (!ns || is_finished_) return;
     // Events on different streams may finish in either order.
-    credit(marks_[0], marks_[1].host_ns - marks_[0].host_ns, std::max<std::int64_t>(*ns, 0));
+    credit(marks_[0], marks_[1], std::max<std::int64_t>(*ns, 0));
     free_slots_.push_back(marks_[0].slot);
     marks_.pop_front();
     replay(marks_.front());
   }
 }
 
-void DeviceClock::credit(const Mark& from, std::int64_t host_ns, std::int64_t device_ns) {
+void DeviceClock::credit(const Mark& from, const Mark& to, std::int64_t device_ns) {
+  const std::int64_t host_ns = to.host_ns - from.host_ns;
   if (const PhaseId phase = from.place.phase; store::is_inside_step(phase)) {
     Times& times = from.place.is_pending ? pending_ : step_;
     times.ns[phase] += device_ns;
-    times.caught_up_ns[phase] += std::clamp<std::int64_t>(host_ns - lag_ns_, 0, device_ns);
+    if (from.collective == Collective::awaited ||
+        (from.collective == Collective::launched && to.place.phase != phase)) {
+      times.exposed_ns[phase] += device_ns;
+    } else {
+      times.caught_up_ns[phase] += std::clamp<std::int64_t>(host_ns - lag_ns_, 0, device_ns);
+    }
     times.has_pass |= phase == id_of(Phase::forward);
   }
   lag_ns_ = std::max<std::int64_t>(lag_ns_ + device_ns - host_ns - host_ns / kDriftDivisor, 0);
@@ -123,6 +140,13 @@ void DeviceClock::write_step() {
   const Times times = std::exchange(step_, {});
   const std::optional<std::int64_t> number = std::exchange(step_number_, std::nullopt);
   if (!number || !times.is_whole) return;
+  if (times_collectives_) {
+    store::CommunicationTimes exposed;
+    for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
+      exposed.add(store::exposed_field(phase), times.exposed_ns[phase]);
+    }
+    times_.amend_communication(*number, exposed);
+  }
   store::StepFigures figures;
   for (PhaseId phase = 0; phase < store::kStepPhaseCount; ++phase) {
     figures.add(store::device_time_field(phase), times.ns[phase]);

@@ -13,6 +13,9 @@
 //   device  |--fwd--|---bwd---|~~ idle ~~|--fwd--|
 //                   <-- lag -->
 //
+// Events also go around each wait of the training stream for a collective, which gives the time for
+// which communication holds it up.
+//
 // One thread at a time.
 #pragma once
 
@@ -45,6 +48,15 @@ class DeviceClock {
   /// Also keeps every late figure within an Amendment's reach.
   static constexpr std::uint32_t kMaxEvents = 4096;
 
+  /// What the training stream has to do with collectives in a stretch.
+  enum class Collective : std::uint8_t {
+    none,
+    awaited,
+    /// One of DDP's buckets has just been launched. If backward ends with no other mark, this was
+    /// the last, and all that was left was to wait for it.
+    launched,
+  };
+
   /// Where the time that begins now will go.
   struct Place {
     store::PhaseId phase = 0;
@@ -64,6 +76,11 @@ class DeviceClock {
 
   void enter(Place place, std::int64_t now_ns);
 
+  /// From now on, steps get a time for which collectives held them up.
+  void time_collectives() { times_collectives_ = true; }
+  /// Begins a stretch in the same phase. The next change of phase ends it too.
+  void mark_collective(Collective collective, std::int64_t now_ns);
+
   /// Writes what the device has done, or with `wait` all, and lets go of the events.
   void finish(bool wait);
 
@@ -81,21 +98,24 @@ class DeviceClock {
     std::int64_t host_ns;
     Place place;
     std::vector<Action> actions;
+    Collective collective = Collective::none;
   };
 
   struct Times {
     std::array<std::int64_t, store::kStepPhaseCount> ns{};
     std::array<std::int64_t, store::kStepPhaseCount> caught_up_ns{};
+    std::array<std::int64_t, store::kStepPhaseCount> exposed_ns{};
     bool has_pass = false;
     bool is_whole = true;
 
     void add(const Times& other);
   };
 
-  bool record(std::int64_t now_ns);
+  void add_mark(std::int64_t now_ns, Collective collective);
+  bool record(std::int64_t now_ns, Collective collective);
   void lose_track();
   void collect();
-  void credit(const Mark& from, std::int64_t host_ns, std::int64_t device_ns);
+  void credit(const Mark& from, const Mark& to, std::int64_t device_ns);
   void replay(Mark& mark);
   void write_step();
 
@@ -103,6 +123,7 @@ class DeviceClock {
   StepTimes& times_;
   bool is_busy_ = false;  ///< Inside a call of `events_`, in which a signal handler may run.
   bool is_finished_ = false;
+  bool times_collectives_ = false;
 
   // As the host is.
   std::optional<Place> place_;

@@ -72,6 +72,8 @@ class StepClock {
 
   /// Times phases on a device too, from now on. Only the first call has an effect.
   void start_device_clock(std::unique_ptr<DeviceEvents> events);
+  /// Null until it is started.
+  DeviceClock* device_clock() { return device_.get(); }
   /// `wait` is for a run that finished: after a failure the device may never answer.
   void finish_device_clock(bool wait) {
     if (device_) device_->finish(wait);

@@ -79,6 +79,10 @@ void StepTimes::amend(std::int64_t number, const store::StepFigures& figures) {
   journal_.write(store::Amendment{number, figures});
 }
 
+void StepTimes::amend_communication(std::int64_t number, const store::CommunicationTimes& times) {
+  journal_.write(store::Collectives{number, times});
+}
+
 std::int64_t StepTimes::tail_shortfall_ns() const {
   return std::max<std::int64_t>(
       previous_tail_ns_ - tail_.figures.or_zero(store::StepField::other_ns), 0);

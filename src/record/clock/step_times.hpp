@@ -39,6 +39,7 @@ class StepTimes {
   void fold_trailing_phases();
   /// Adds to a step that is already closed.
   void amend(std::int64_t number, const store::StepFigures& figures);
+  void amend_communication(std::int64_t number, const store::CommunicationTimes& times);
   /// Writes the tail and the span that are being gathered.
   void flush();
   void flush_span();

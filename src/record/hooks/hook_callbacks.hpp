@@ -40,6 +40,10 @@ class HookCallbacks {
   virtual void pause_scan() {}
   virtual void finish_scan() {}
 
+  /// A step that is to be profiled begins, and is complete.
+  virtual void begin_profile() {}
+  virtual void end_profile() {}
+
   /// An exception cut a callback short. Takes off whatever it may have left in place.
   virtual void mend() {}
 };

@@ -36,7 +36,7 @@ void StepHooks::mend() {
 }
 
 void StepHooks::claim_thread() {
-  if (open_call_ == nullptr) thread_ = ::pthread_self();
+  if (open_call_ == nullptr) thread_.store(::pthread_self(), std::memory_order_relaxed);
 }
 
 /// Whether a call counts. On another thread it changes nothing, unless training has moved there.
@@ -205,6 +205,11 @@ void StepHooks::abandon_step() {
 void StepHooks::before_step() {
   if (reports_every_step_) call_back(&HookCallbacks::before_step);
   if (needs_walk_) walk_models();
+  if (profiles_ && !is_profiling_ && !recorder_.steps().hooks_are_muted() &&
+      profiles_->take(recorder_.steps().current_step())) {
+    is_profiling_ = true;
+    call_back(&HookCallbacks::begin_profile);
+  }
 }
 
 void StepHooks::walk_models() {
@@ -238,6 +243,7 @@ void StepHooks::complete_step(Complete complete) {
     throw;
   }
   count_step();
+  if (std::exchange(is_profiling_, false)) call_back(&HookCallbacks::end_profile);
   const StepClock* steps = clock();
   if (steps != nullptr && (reports_every_step_ || steps->awaits_counts())) {
     call_back(&HookCallbacks::after_step);

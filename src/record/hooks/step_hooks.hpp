@@ -16,6 +16,7 @@
 #include <optional>
 
 #include "record/hooks/hook_callbacks.hpp"
+#include "record/sources/code/profile_schedule.hpp"
 
 namespace stepscope::record {
 
@@ -43,11 +44,13 @@ class StepHooks {
   void request_walk() { needs_walk_ = true; }
   /// Whether `before_step` and `after_step` are called in every step.
   void report_every_step(bool wanted) { reports_every_step_ = wanted; }
+  void profile_by(std::shared_ptr<ProfileSchedule> schedule) { profiles_ = std::move(schedule); }
 
   /// Phases divide one thread's time: that which started the run, until another one trains.
   void claim_thread();
-  [[nodiscard]] bool is_training_thread() const { return ::pthread_self() == thread_; }
-  [[nodiscard]] pthread_t training_thread() const { return thread_; }
+  [[nodiscard]] bool is_training_thread() const { return ::pthread_self() == training_thread(); }
+  /// Any thread may ask.
+  [[nodiscard]] pthread_t training_thread() const { return thread_.load(std::memory_order_relaxed); }
 
   void begin_fetch(Call call, bool makes_iterator);
   void begin_forward(Call call, Pass pass);
@@ -101,7 +104,9 @@ class StepHooks {
 
   Recorder& recorder_;
   std::shared_ptr<HookCallbacks> callbacks_ = std::make_shared<HookCallbacks>();
-  pthread_t thread_ = ::pthread_self();
+  std::atomic<pthread_t> thread_{::pthread_self()};
+  std::shared_ptr<ProfileSchedule> profiles_;
+  bool is_profiling_ = false;
   bool has_rival_thread_ = false;
 
   const void* open_call_ = nullptr;

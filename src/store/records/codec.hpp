@@ -52,6 +52,9 @@ enum class RecordType : std::uint8_t {
   unknown_flops = 23,
   job_window = 24,
   settled = 25,
+  code_line = 26,
+  stack_node = 27,
+  stack_sample = 28,
   end,  ///< One past the last.
 };
 

@@ -1,0 +1,151 @@
+// What a run records about the code that it executes: stacks and profiles.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "analyze/kernels/chrome_trace.hpp"
+#include "base/code_origin.hpp"
+#include "bindings/bindings.hpp"
+#include "record/sources/code/stack_sampler.hpp"
+#include "record/sources/device/wait_tap.hpp"
+
+namespace stepscope::bindings {
+namespace {
+
+using record::Frame;
+using record::Recorder;
+using record::StackSampler;
+
+/// Reads code objects and line numbers, and never a variable. It runs no Python code.
+class PythonInterpreter : public record::Interpreter {
+ public:
+  explicit PythonInterpreter(std::string own_folder) : own_folder_(std::move(own_folder)) {}
+
+  // The thread keeps one state: making one takes a lock that a fork could copy while it is held.
+  void attach_thread() override {
+    if (Py_IsInitialized() == 0) return;
+    PyGILState_Ensure();
+    state_ = PyEval_SaveThread();
+  }
+
+  void detach_thread() override {
+    if (state_ == nullptr || Py_IsInitialized() == 0) return;
+    PyEval_RestoreThread(state_);
+    PyGILState_Release(PyGILState_UNLOCKED);
+  }
+
+  std::vector<Frame> read(pthread_t thread, const std::function<void()>& at_that_moment) override {
+    if (Py_IsInitialized() == 0) return {};
+    const nb::gil_scoped_acquire locked;
+    at_that_moment();
+    PyThreadState* state = PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+    while (state != nullptr && state->thread_id != thread) state = PyThreadState_Next(state);
+    if (state == nullptr) return {};
+#if PY_VERSION_HEX >= 0x030B0000
+    remember(thread, static_cast<pid_t>(state->native_thread_id));
+#endif
+    // Making a frame's object could start a collection, and so run the user's finalizers here.
+    const bool collects = PyGC_Disable() != 0;
+    const nb::error_scope pending;
+    std::vector<Frame> frames = frames_of(state);
+    if (collects) PyGC_Enable();
+    return frames;
+  }
+
+  [[nodiscard]] bool is_locked_here() const override { return PyGILState_Check() != 0; }
+
+  [[nodiscard]] pid_t kernel_id_of(pthread_t thread) const override {
+    return thread == known_thread_ ? kernel_id_.load() : 0;
+  }
+
+  void remember(pthread_t thread, pid_t kernel_id) {
+    kernel_id_ = kernel_id;
+    known_thread_ = thread;
+  }
+
+ private:
+  /// Of a long text, the end: that is where a path says most.
+  static std::string_view text_of(PyObject* text) {
+    constexpr std::size_t kLongest = 400;
+    Py_ssize_t size = 0;
+    const char* bytes = PyUnicode_AsUTF8AndSize(text, &size);
+    if (bytes == nullptr) return "?";
+    const std::string_view whole(bytes, static_cast<std::size_t>(size));
+    return whole.substr(whole.size() - std::min(whole.size(), kLongest));
+  }
+
+  // Our wrappers are left out. Time in our own code shows as one innermost frame.
+  [[nodiscard]] std::vector<Frame> frames_of(PyThreadState* state) const {
+    constexpr std::size_t kDeepest = 128;
+    std::vector<Frame> frames;
+    nb::object held = nb::steal(reinterpret_cast<PyObject*>(PyThreadState_GetFrame(state)));
+    while (held && frames.size() < kDeepest) {
+      auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
+      PyCodeObject* code = PyFrame_GetCode(frame);
+      const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
+      const std::string_view file = text_of(code->co_filename);
+      if (!file.starts_with(own_folder_)) {
+        frames.push_back(
+            {std::string(text_of(code->co_name)), std::string(file), PyFrame_GetLineNumber(frame)});
+      } else if (frames.empty()) {
+        frames.push_back({"stepscope", std::string(kOwnCode)});
+      }
+      held = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame)));
+    }
+    std::ranges::reverse(frames);
+    return frames;
+  }
+
+  std::string own_folder_;
+  PyThreadState* state_ = nullptr;
+  std::atomic<pthread_t> known_thread_{};
+  std::atomic<pid_t> kernel_id_{0};
+};
+
+std::shared_ptr<StackSampler> sample_stacks(Recorder& self, const std::string& own_folder) {
+  const auto interpreter = std::make_shared<PythonInterpreter>(own_folder);
+  interpreter->remember(::pthread_self(), ::gettid());
+  return self.sources().start<StackSampler>(self, interpreter);
+}
+
+void tap_device_waits(Recorder& self, const std::vector<std::string>& libraries,
+                      const std::shared_ptr<StackSampler>& stacks) {
+  self.sources().start<record::DeviceWaitTap>(self, libraries, stacks);
+}
+
+void schedule_profiles(Recorder& self, const std::vector<std::int64_t>& steps) {
+  self.hooks().profile_by(self.sources().start<record::ProfileSchedule>(
+      self.directory(), std::set(steps.begin(), steps.end())));
+}
+
+void mark_profiled(Recorder& self) {
+  store::StepFigures figures;
+  figures.add(store::StepField::profiled, 1);
+  self.steps().amend_last_step(figures);
+}
+
+/// Returns whether it holds a device's kernels.
+bool add_profile(Recorder& self, const std::filesystem::path& trace) {
+  std::ifstream input(trace);
+  store::ProfileNote note = std::move(analyze::read_chrome_trace(input).front().note);
+  note.step = self.steps().last_step();
+  self.journal().write(store::to_note(note));
+  return note.is_of_device;
+}
+
+}  // namespace
+
+void bind_code(nb::module_& module, RecorderClass& recorder) {
+  const nb::class_<StackSampler> sampler(module, "StackSampler");
+  recorder.def("sample_stacks", while_active(sample_stacks))
+      .def("tap_device_waits", while_active(tap_device_waits), nb::arg(), nb::arg().none())
+      .def("schedule_profiles", while_active(schedule_profiles))
+      .def("mark_profiled", while_active(mark_profiled))
+      .def("add_profile", while_active(add_profile));
+}
+
+}  // namespace stepscope::bindings
