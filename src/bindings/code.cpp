@@ -1,15 +1,18 @@
-// What a run records about the code that it executes: stacks and profiles.
+// What a run records about the code that it executes: stacks, collections, compiles and profiles.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cmath>
 #include <fstream>
 
 #include "analyze/kernels/chrome_trace.hpp"
 #include "base/code_origin.hpp"
 #include "bindings/bindings.hpp"
+#include "record/sources/code/collection_times.hpp"
+#include "record/sources/code/loader_workers.hpp"
 #include "record/sources/code/stack_sampler.hpp"
 #include "record/sources/device/wait_tap.hpp"
 
@@ -112,6 +115,34 @@ std::shared_ptr<StackSampler> sample_stacks(Recorder& self, const std::string& o
   return self.sources().start<StackSampler>(self, interpreter);
 }
 
+/// Returns a function for `gc.callbacks`. It runs no bytecode, so no signal handler's exception can
+/// be lost in it.
+nb::object time_collections(Recorder& self) {
+  const auto times = self.sources().start<record::CollectionTimes>(self);
+  return nb::cpp_function([times](nb::handle phase, nb::handle /*details*/) {
+    times->saw(PyUnicode_CompareWithASCIIString(phase.ptr(), "start") == 0);
+  });
+}
+
+void watch_loader_workers(Recorder& self) {
+  self.sources().start<record::LoaderWorkers>(self.clock(), self.journal());
+}
+
+void begin_compile(Recorder& self) { self.push_phase("compile", /*in_step=*/false); }
+
+void end_compile(Recorder& self, double seconds, const std::string& reason) {
+  self.pop_phase(/*raised=*/false);
+  self.journal().write(store::to_note(
+      store::CompileNote{self.steps().current_step(), std::llround(seconds * 1e9), reason}));
+}
+
+void note_checkpointing(Recorder& self, bool is_active, bool is_idle) {
+  store::Traits traits;
+  traits.figures.add(store::Trait::recomputes, is_active ? 1 : 0);
+  traits.figures.add(store::Trait::idle_checkpointing, is_idle ? 1 : 0);
+  self.journal().write(traits);
+}
+
 void tap_device_waits(Recorder& self, const std::vector<std::string>& libraries,
                       const std::shared_ptr<StackSampler>& stacks) {
   self.sources().start<record::DeviceWaitTap>(self, libraries, stacks);
@@ -143,6 +174,11 @@ void bind_code(nb::module_& module, RecorderClass& recorder) {
   const nb::class_<StackSampler> sampler(module, "StackSampler");
   recorder.def("sample_stacks", while_active(sample_stacks))
       .def("tap_device_waits", while_active(tap_device_waits), nb::arg(), nb::arg().none())
+      .def("time_collections", time_collections)
+      .def("watch_loader_workers", while_active(watch_loader_workers))
+      .def("begin_compile", while_active(begin_compile))
+      .def("end_compile", while_active(end_compile))
+      .def("note_checkpointing", while_active(note_checkpointing))
       .def("schedule_profiles", while_active(schedule_profiles))
       .def("mark_profiled", while_active(mark_profiled))
       .def("add_profile", while_active(add_profile));

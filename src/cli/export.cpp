@@ -91,6 +91,7 @@ constexpr std::array kFormats = {
     Format{"estimator", write_estimator},
     Format{"tensorboard", write_tensorboard},
     Format{"perfetto", write_rows<present::write_perfetto>},
+    Format{"speedscope", write_rows<present::write_speedscope>},
     Format{"prometheus", write_prometheus, "--follow"},
 };
 

@@ -57,9 +57,15 @@ std::string all_clear(const Summary& summary) {
   if (summary.steady.steps < analyze::kFewestSteadySteps) {
     return "Nothing looks wrong, but there are too few steps to judge its speed.";
   }
+  if (const auto rest = unexplained_time(summary)) {
+    return fmt::format("No cause of waste was found, but {} of the training time is outside the "
+                       "model's passes and the optimizer, most of it in {}. `stepscope report` "
+                       "shows the code that ran there.",
+                       format_percent(rest->seconds, training_s(summary)), printable(rest->name));
+  }
   if (summary.devices.ranks.empty()) {
-    return "This run looks healthy: no waiting for data, padding, slowdown or growth of memory "
-           "stands out.";
+    return "This run looks healthy: no waiting for data, padding, stall, slowdown or growth of "
+           "memory stands out.";
   }
   const std::optional<double> busy = summary.devices.busy;
   const std::string profile = "profile_step=N, or `stepscope profile` on a live job,";

@@ -105,6 +105,11 @@ void Assembler::take(store::StackSample& sample) {
 }
 
 template <>
+void Assembler::take(store::LoaderSample& sample) {
+  on_loader_sample(sample);
+}
+
+template <>
 void Assembler::take(store::Settled& settled) {
   settled_step_ = settled.step;
   give_out_settled();
@@ -261,6 +266,7 @@ bool Assembler::awaits_records(const StepRow& row) const {
 void Assembler::derive(StepRow& row) const {
   row.attempt = log_.process.attempt;
   row.is_scanned = log_.scans.modules.contains(row.number);
+  if (log_.traits.or_zero(store::Trait::times_gc) != 0) row.figures.add(StepField::gc_ns, 0);
   row.ranks_per_batch = static_cast<double>(log_.ranks_per_batch());
   if (row.peak && log_.hides_categories()) row.peak->by_category.reset();
   for (PhaseId phase = 0; phase < kStepPhaseCount; ++phase) {

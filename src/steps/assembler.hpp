@@ -59,6 +59,7 @@ class Assembler {
   virtual void on_code_line(const store::CodeLine& /*line*/) {}
   virtual void on_stack_node(const store::StackNode& /*node*/) {}
   virtual void on_stack_sample(const store::StackSample& /*sample*/) {}
+  virtual void on_loader_sample(const store::LoaderSample& /*sample*/) {}
   virtual void on_series(const store::SeriesGroup& /*group*/) {}
   virtual void on_values(const store::Values& /*values*/) {}
   virtual void on_job_window(const store::JobWindow& /*window*/) {}

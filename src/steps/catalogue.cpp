@@ -19,7 +19,7 @@ Value host_time(const StepRow& row) {
 
 /// A step that was timed on the device has an idle time, and leaves out the phases that it lacks.
 template <StepField kField>
-Value device_time(const StepRow& row) {
+Value seconds_in(const StepRow& row) {
   if (!row.figures.has(StepField::device_idle_ns)) return std::nullopt;
   return in_seconds(row.figures.or_zero(kField));
 }
@@ -91,22 +91,24 @@ constexpr auto kFigures = std::to_array<Figure>({
                     row.derived.get(Derived::possible_flops));
      }},
     {"device/data_s", Unit::seconds, Reduction::mean, "Device time in `data`",
-     device_time<StepField::device_data_ns>},
+     seconds_in<StepField::device_data_ns>},
     {"device/forward_s", Unit::seconds, Reduction::mean, "Device time in `forward`",
-     device_time<StepField::device_forward_ns>},
+     seconds_in<StepField::device_forward_ns>},
     {"device/backward_s", Unit::seconds, Reduction::mean, "Device time in `backward`",
-     device_time<StepField::device_backward_ns>},
+     seconds_in<StepField::device_backward_ns>},
     {"device/optimizer_s", Unit::seconds, Reduction::mean, "Device time in `optimizer`",
-     device_time<StepField::device_optimizer_ns>},
+     seconds_in<StepField::device_optimizer_ns>},
     {"device/other_s", Unit::seconds, Reduction::mean, "Device time in the rest of the step",
-     device_time<StepField::device_other_ns>},
+     seconds_in<StepField::device_other_ns>},
     {"device/idle_s", Unit::seconds, Reduction::mean,
      "The part of device time in which it waited for the host",
-     device_time<StepField::device_idle_ns>},
+     seconds_in<StepField::device_idle_ns>},
+    {"python/gc_s", Unit::seconds, Reduction::mean, "Time in Python's garbage collector",
+     seconds_in<StepField::gc_ns>},
     {"device/waits", Unit::count, Reduction::mean, "How often the host waited for the device",
      [](const StepRow& row) { return row.figures.get(StepField::device_waits); }},
     {"device/wait_s", Unit::seconds, Reduction::mean, "The host's time in those waits",
-     device_time<StepField::device_wait_ns>},
+     seconds_in<StepField::device_wait_ns>},
     {"communication/bytes", Unit::bytes, Reduction::mean, "The size of the step's collectives",
      [](const StepRow& row) { return row.derived.get(Derived::communication_bytes); }},
     {"communication/in_flight_s", Unit::seconds, Reduction::mean,

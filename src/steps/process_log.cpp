@@ -3,6 +3,19 @@
 #include "system/process.hpp"
 
 namespace stepscope::steps {
+namespace {
+
+void add_compile(std::vector<store::CompileNote>& all, store::CompileNote compile) {
+  constexpr std::size_t kMostCompiles = 1000;
+  if (!all.empty() && all.back().step == compile.step) {
+    all.back().duration_ns = wrapping_add(all.back().duration_ns, compile.duration_ns);
+    if (all.back().reason.empty()) all.back().reason = std::move(compile.reason);
+  } else if (all.size() < kMostCompiles) {
+    all.push_back(std::move(compile));
+  }
+}
+
+}  // namespace
 
 void ProcessLog::add(store::Note& note) {
   using store::from_note;
@@ -33,6 +46,8 @@ void ProcessLog::add(store::Note& note) {
     constexpr std::size_t kMostProfiles = 32;
     if (profiles.size() == kMostProfiles) profiles.erase(profiles.begin());
     profiles.push_back(std::move(*profile));
+  } else if (auto compile = from_note<store::CompileNote>(note)) {
+    add_compile(compiles, std::move(*compile));
   } else if (auto ending = from_note<store::EndNote>(note)) {
     saw_time(ending->time_ns);
     saw_drops(ending->dropped_records);

@@ -79,6 +79,14 @@ struct WaitSiteNote {
   std::int64_t waits = 0;
 };
 
+/// One run of torch's compiler.
+struct CompileNote {
+  static constexpr std::string_view kKind = "compile";
+  std::int64_t step = 0;
+  std::int64_t duration_ns = 0;
+  std::string reason{};  ///< Why code was compiled again. Empty the first time.
+};
+
 /// Lets a resume find the run that saved its checkpoint.
 struct CheckpointNote {
   static constexpr std::string_view kKind = "checkpoint";

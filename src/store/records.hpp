@@ -19,7 +19,7 @@ using Records =
     std::tuple<Note, PhaseName, SeriesGroup, Values, Step, Amendment, Span, Mark, Memory,
                LargestBlocks, Sample, Position, Traits, ScannedModules, ScannedMemory,
                CollectiveKind, Collectives, Device, AllocatorState, DeviceSample,
-               DeviceMemoryBegins, Processor, UnknownFlops, JobWindow, Settled, CodeLine, StackNode, StackSample>;
+               DeviceMemoryBegins, Processor, UnknownFlops, JobWindow, Settled, CodeLine, StackNode, StackSample, LoaderSample>;
 
 /// Decodes records of any type, and hands each to the visitor's overload for that type.
 class RecordDispatcher {

@@ -40,7 +40,7 @@ def test_an_unknown_device_has_no_mfu_until_its_peak_is_given(tmp_path, clock):
         ("NVIDIA A100-SXM4-80GB", torch.bfloat16, 312),
         ("NVIDIA H100 80GB HBM3", torch.bfloat16, 989),
         ("NVIDIA H100 PCIe", torch.float16, 756),
-        ("NVIDIA H100 NVL", torch.bfloat16, 835),
+        ("NVIDIA H100 NVL", torch.bfloat16, 835.5),
         ("NVIDIA H200", torch.bfloat16, 989),
         ("NVIDIA L40S", torch.bfloat16, 362),
         ("NVIDIA L4", torch.bfloat16, 121),

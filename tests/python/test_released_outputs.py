@@ -20,6 +20,7 @@ CORRECTED = {
         "9.00 s in checkpoint, and 12.2 s in its 7 steps"
     ),
 }
+ADDED_KEYS = {"steady.device_busy", "device_waits", "hotspots", "time.gc_s"}
 
 
 def number_or_text(text):
@@ -70,6 +71,8 @@ def command(kind, run):
 
 def assert_kept(released, present, where):
     if isinstance(released, dict):
+        if "gaps" in released:  # A key that was added since may have a gap of its own.
+            present["gaps"] = [gap for gap in present["gaps"] if gap["what"] not in ADDED_KEYS]
         for key, value in released.items():
             assert key in present, f"{where}/{key} is gone"
             assert_kept(value, present[key], f"{where}/{key}")

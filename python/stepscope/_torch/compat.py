@@ -267,3 +267,18 @@ def asks_for_eager_attention(module: torch.nn.Module) -> bool:
         return False
     settings = getattr(vars(module).get("config"), "__dict__", {})
     return bool(settings.get("_attn_implementation_internal") == "eager")
+
+
+def compile_callbacks() -> list[list[Any]]:
+    """Those for the start and the end of a compile. Empty until the compiler is imported."""
+    handler = getattr(sys.modules.get("torch._dynamo.callback"), "callback_handler", None)
+    return [] if handler is None else [handler.start_callbacks, handler.end_callbacks]
+
+
+def recompile_reason() -> str:
+    """The guard that failed, during a compile. Empty for a first one, or if torch does not say."""
+    context = getattr(sys.modules["torch._dynamo.utils"], "get_metrics_context", lambda: None)()
+    if context is None or not context.in_progress():
+        return ""
+    reason = str(context._metrics.get("recompile_reason") or "").partition("\n")[0]
+    return reason.partition(": ")[2] or reason  # It begins with the number of the frame.

@@ -94,6 +94,12 @@ def _vocabulary_size(modules: list[Any]) -> int | None:
     return max(embedded if is_tied else embedded.intersection(widths), default=None)
 
 
+def checkpointed(watched: list[torch.nn.Module]) -> list[torch.nn.Module]:
+    """The modules on which transformers' gradient checkpointing is set."""
+    modules = stored.modules(*watched)
+    return [each for each in modules if stored.attribute(each, "gradient_checkpointing") is True]
+
+
 class Traits(NamedTuple):
     vocabulary_size: int | None
     recomputes: bool  # It is known to checkpoint.
@@ -105,7 +111,7 @@ def traits_of(model: torch.nn.Module) -> Traits:
     modules = stored.modules(model)
     return Traits(
         _vocabulary_size(modules),
-        any(stored.attribute(module, "gradient_checkpointing") is True for module in modules),
+        bool(checkpointed([model])),
         any(kind.__name__ == "LightningModule" for kind in type(model).__mro__),
         any(map(compat.asks_for_eager_attention, modules)),
     )

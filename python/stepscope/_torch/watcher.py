@@ -23,6 +23,7 @@ from stepscope._torch.device import DeviceWatch
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
 from stepscope._torch.parallelism import Parallelism
+from stepscope._torch.pauses import Pauses
 from stepscope._torch.profiles import Profiles
 from stepscope._torch.scans import Scans
 from stepscope._torch.tokens import Conventions
@@ -76,6 +77,9 @@ class Watcher:
         self._scans = Scans(recorder, self._models, self._optimizers.all)
         self._is_in_pass = self._is_ending = False
         self._parameter_counts: tuple[int, int] | None = None
+        self._pauses = Pauses(recorder)
+        self._checkpointing = (False, False)
+        recorder.watch_loader_workers()
         recorder.schedule_profiles(run.options.profile_step)
         # None once closed: it refers back to this, where the garbage collector cannot see.
         self.native: TorchHooks | None = recorder.connect(
@@ -161,10 +165,19 @@ class Watcher:
         hooks.take_off_if_unused()
         self._scans.abandon()
         self._profiles.abandon()
+        self._pauses.close()
         self.parallelism.close()
         self._device.close()
         self._counter.abandon()
         self._memory.end_step()
+
+    def _follow_checkpointing(self, watched: list[Module]) -> None:
+        """Only after a backward pass are the modules sure to be in the mode that they train in."""
+        if self.recorder.hooks.backward_passes:
+            modes = {module.training for module in models.checkpointed(watched)}
+            if (now := (True in modes, modes == {False})) != self._checkpointing:
+                self._checkpointing = now
+                self.recorder.note_checkpointing(*now)
 
     def _trains_on_another_thread(self) -> bool:
         thread = self.recorder.hooks.training_thread
@@ -218,6 +231,8 @@ class Watcher:
             for layer in self._layers():  # A lazy module changes its class.
                 hooks.wrap_calls_of(type(layer))
             self.parallelism.follow(watched, is_training=is_training)
+            self._pauses.follow()
+            self._follow_checkpointing(watched)
         self._memory.walk([*watched, *_alive(self._untrained)], self._optimizers.all())
         self.recorder.hooks.report_every_step(
             self._memory.is_untapped or self._device.reads_counters or self._run.job.may_be_alone

@@ -7,6 +7,8 @@
 namespace stepscope::analyze {
 namespace {
 
+constexpr double kLeastExtraS = 0.5;
+
 std::vector<ConfigDifference> config_differences(const Summary& a, const Summary& b) {
   std::map<std::string, ConfigDifference> both;
   for (const auto& [key, value] : settings_of(a)) both[key] = {key, value, {}};
@@ -76,6 +78,88 @@ std::pair<std::string, const steps::Figure*> unit_of_work(const Summary& a, cons
     break;
   }
   return {"step time", nullptr};
+}
+
+/// What each step costs beside the usual one, by name. Work that a run does once is left out.
+std::map<std::string, double> extras_of(const Summary& summary) {
+  std::map<std::string, double> extras;
+  if (summary.steady.steps == 0) return extras;
+  const auto steps = static_cast<double>(summary.steps.count);
+  extras["stalls"] = summary.stalls.excess_s / static_cast<double>(summary.steady.steps);
+  for (const PhaseTime& phase : summary.throughput.time.phases) {
+    const bool is_once = phase.name == "startup" || phase.name == "shutdown" ||
+                         phase.name == "resume" || phase.name == "compile";
+    if (!phase.inside_steps && !is_once) extras[phase.name] += phase.seconds / steps;
+  }
+  for (const store::CompileNote& compile : summary.compiles) {
+    if (!compile.reason.empty()) extras["compiling again"] += to_seconds(compile.duration_ns) / steps;
+  }
+  return extras;
+}
+
+std::optional<double> paid_s_of(const Summary& summary) {
+  if (summary.steady.steps == 0) return std::nullopt;
+  double seconds = summary.steady.step_s();  // Which has the stalls in it.
+  for (const auto& [name, extra_s] : extras_of(summary)) seconds += name == "stalls" ? 0 : extra_s;
+  return seconds;
+}
+
+/// Each name of either run that has any time, the one that grew most first.
+std::vector<Difference> by_growth(std::map<std::string, double> a, std::map<std::string, double> b) {
+  for (const auto& [name, seconds] : a) b.try_emplace(name);
+  std::vector<Difference> all;
+  for (const auto& [name, seconds] : b) {
+    if (seconds > 0 || a[name] > 0) all.push_back({name, a[name], seconds});
+  }
+  std::ranges::stable_sort(all, std::greater(), [](const Difference& each) { return each.growth(); });
+  return all;
+}
+
+/// By function, since a change of the code moves its lines. Of the rank on which it is longest.
+std::map<std::string, double> functions_of(const Summary& summary) {
+  std::map<std::string, double> longest;
+  for (const RankSummary& rank : summary.ranks) {
+    std::map<std::string, double> own;
+    for (const Hotspot& spot : rank.hotspots) {
+      if (summary.steps.count == 0) continue;
+      const std::string& file = spot.site->file;
+      const std::string name =
+          spot.site->function + " (" + file.substr(file.rfind('/') + 1) + "), in " + spot.phase;
+      own[name] += spot.seconds / static_cast<double>(summary.steps.count);
+      longest[name] = std::max(longest[name], own[name]);
+    }
+  }
+  return longest;
+}
+
+/// Only the lines that explain a good part of a real loss: samples are too few for small ones.
+std::vector<Difference> hotspots_that_grew(const Summary& a, const Summary& b, const Difference& paid) {
+  if (paid.change().value_or(0) < 0.1) return {};
+  std::vector<Difference> grown = by_growth(functions_of(a), functions_of(b));
+  std::erase_if(grown, [&](const Difference& spot) {
+    return spot.growth() < paid.growth() / 4 ||
+           spot.growth() * static_cast<double>(b.steps.count) < kLeastExtraS;
+  });
+  return grown;
+}
+
+/// Stalls and phases between steps are too few for statistics. They fail the gate if they pass the
+/// limit by themselves, and by more than a busy machine's hiccup.
+std::optional<Gate> extras_gate(const Comparison& comparison, const Summary& a, const Summary& b,
+                                double limit) {
+  const steps::Figure* count = unit_of_work(a, b).second;
+  const double more_work = count != nullptr ? count_of(*count, b.steady) / count_of(*count, a.steady) : 1;
+  double growth_s = 0;
+  for (const Difference& extra : comparison.extras_s) {
+    growth_s += extra.b.value_or(0) - extra.a.value_or(0) * more_work;
+  }
+  const double before_s = comparison.paid_s.a.value_or(0) * more_work;
+  const double change = comparison.paid_s.b.value_or(0) / before_s - 1;
+  if (change > limit && growth_s > limit * before_s &&
+      growth_s * static_cast<double>(b.steps.count) >= kLeastExtraS) {
+    return Gate{"max_slowdown", "time with " + comparison.extras_s.front().name, limit, change, false};
+  }
+  return std::nullopt;
 }
 
 Gate slowdown_gate(const Summary& a, const Summary& b, double limit) {
@@ -150,7 +234,14 @@ Comparison compare(const Summary& a, const Summary& b, const Limits& limits) {
       return peak.by_category ? std::optional<double>((*peak.by_category)[i]) : std::nullopt;
     }));
   }
-  if (limits.slowdown) result.gates.push_back(slowdown_gate(a, b, *limits.slowdown));
+  result.paid_s = {"time paid a step", paid_s_of(a), paid_s_of(b)};
+  result.extras_s = by_growth(extras_of(a), extras_of(b));
+  result.hotspots_s = hotspots_that_grew(a, b, result.paid_s);
+  if (limits.slowdown) {
+    const Gate of_steps = slowdown_gate(a, b, *limits.slowdown);
+    result.gates.push_back(
+        of_steps.passed ? extras_gate(result, a, b, *limits.slowdown).value_or(of_steps) : of_steps);
+  }
   if (limits.memory_growth) {
     result.gates.push_back(memory_gate(result.peak_bytes, *limits.memory_growth));
   }

@@ -1,4 +1,4 @@
-// How one run differs from another, on steady steps only. docs/compare.md has the method.
+// How one run differs from another, after warm-up. docs/compare.md has the method.
 #pragma once
 
 #include <cstdint>
@@ -21,6 +21,7 @@ struct Difference {
 
   /// `b / a - 1`.
   [[nodiscard]] std::optional<double> change() const;
+  [[nodiscard]] double growth() const { return b.value_or(0) - a.value_or(0); }
   /// Whether the interval leaves out zero.
   [[nodiscard]] bool is_significant() const;
 };
@@ -59,6 +60,10 @@ struct Comparison {
   std::vector<ConfigDifference> config;
   Difference step_s;
   std::vector<Difference> phases_s;
+  /// A step with its share of stalls and of the phases between steps; then those parts alone.
+  Difference paid_s;
+  std::vector<Difference> extras_s;
+  std::vector<Difference> hotspots_s;  ///< The lines whose time a step grew most.
   Difference tokens_per_second;
   Difference samples_per_second;
   Difference peak_bytes;

@@ -160,6 +160,12 @@ std::optional<Finding> hang(const Summary& summary) {
       fmt::format(". Nothing {} for {}.", summary.status == Status::running ? "has moved" : "moved",
                   format_seconds(found->still_s));
   Advice advice{"While it hangs, `py-spy dump --pid PID` on that process shows the line."};
+  for (const RankSummary& rank : summary.ranks) {
+    const CodeSite* site = rank.rank == found->at.rank ? running_line(rank.state) : nullptr;
+    if (site == nullptr || found->status == Status::finished) continue;
+    message += fmt::format(" It was last in {}.", site->phrase());
+    advice = {"See what that line waits for. `stepscope show` has each rank's last stack."};
+  }
   if (found->status == Status::finished) {
     advice = {
         "Give every rank the same number of batches, or train under DDP's join().",

@@ -14,6 +14,10 @@ namespace stepscope::analyze {
 /// Costliest first.
 std::vector<Finding> find_all(const Summary& summary);
 
+/// The training time that is not the model's, under the name of its largest phase. Nothing unless it
+/// is too much to call a run healthy.
+std::optional<PhaseTime> unexplained_time(const Summary& summary);
+
 /// Fewer steady steps than this say nothing about where time goes.
 inline constexpr std::int64_t kFewestSteadySteps = 4;
 
@@ -38,6 +42,17 @@ std::optional<Finding> activations_dominate(const Summary& summary);
 // device_findings.cpp
 std::optional<Finding> fragmentation(const Summary& summary);
 std::optional<Finding> throttling(const Summary& summary);
+// code_findings.cpp
+std::optional<Finding> slow_code(const Summary& summary);
+std::optional<Finding> gc_heavy(const Summary& summary);
+std::optional<Finding> compile_heavy(const Summary& summary);
+std::optional<Finding> slow_resume(const Summary& summary);
+// stalls.cpp
+std::optional<Finding> stalls(const Summary& summary);
+// setup_findings.cpp
+std::optional<Finding> no_supervised_tokens(const Summary& summary);
+std::optional<Finding> impossible_mfu(const Summary& summary);
+std::optional<Finding> inactive_checkpointing(const Summary& summary);
 // host_findings.cpp
 std::optional<Finding> host_bound(const Summary& summary);
 std::optional<Finding> sync_heavy(const Summary& summary);
@@ -78,9 +93,12 @@ inline std::optional<int> rank_to_name(const Summary& summary, int rank) {
   return summary.world_size > 1 ? std::optional(rank) : std::nullopt;
 }
 
-/// A finding that costs `cost_s` of the run's time. The message gets that cost as its last
-/// sentence.
+/// " Most of it is in collate (train.py:31)." for a rank's usual steps; empty if no line stands out.
+std::string code_phrase(const RankSummary& rank, std::string_view phase);
+
+/// A finding that costs `cost_s` of the run's time, all of it in `phase` if that is given.
+/// `find_all` settles that cost, and makes it the message's last sentence.
 Finding costing_time(const Summary& summary, std::string kind, const std::string& evidence,
-                     double cost_s, const Advice& advice);
+                     double cost_s, const Advice& advice, std::string_view phase = {});
 
 }  // namespace stepscope::analyze

@@ -70,6 +70,12 @@ std::vector<Allocation> logits_at(const Peak& peak, const Summary& summary) {
 }
 
 Advice advice_on_growth(const MemoryGrowth& growth) {
+  if (growth.is_of_workers) {
+    return {
+        "Look in the dataset and the collator for a cache that keeps growing. A dataset that is a "
+        "long Python list also grows, as each worker copies the pages that it reads: keep it in an "
+        "array or an Arrow table."};
+  }
   if (!growth.is_of_tensors) {
     return {
         "No tensor on the training device accounts for it. Look for Python objects or host copies "
@@ -112,6 +118,7 @@ std::optional<Finding> memory_growth(const Summary& summary) {
                                       ? worst->memory.peak->bytes
                                       : worst->memory.process_bytes.value_or(0);
   std::string subject = growth.is_of_tensors ? "Tensor memory" : "The process's resident memory";
+  if (growth.is_of_workers) subject = "The memory of the data loader's workers";
   if (growth.category) subject = fmt::format("Memory under {}", store::name_of(*growth.category));
   Finding finding{
       .kind = "memory_growth",
@@ -156,7 +163,7 @@ std::optional<Finding> logits_dominate(const Summary& summary) {
 }
 
 std::optional<Finding> activations_dominate(const Summary& summary) {
-  if (!summary.memory.peak || has_plenty(summary) || slow_attention(summary)) return std::nullopt;
+  if (!summary.memory.peak || has_plenty(summary) || slow_attention(summary) || inactive_checkpointing(summary)) return std::nullopt;
   const Peak& peak = *summary.memory.peak;
   if (!peak.by_category) return std::nullopt;
   auto bytes = static_cast<double>((*peak.by_category)[store::index_of(Category::activations)]);

@@ -15,9 +15,9 @@ std::vector<Pace> paces_of(const Summary& summary) {
   const std::vector<std::string_view> phases = phases_of(summary);
   std::vector<Pace> paces;
   for (const RankSummary& rank : summary.ranks) {
-    if (rank.steady.steps < kFewestSteadySteps) continue;
+    if (rank.usual.steps < kFewestSteadySteps) continue;
     Pace& pace = paces.emplace_back(Pace{&rank, {}});
-    for (const std::string_view phase : phases) pace.phase_s.push_back(rank.steady.phase_s(phase));
+    for (const std::string_view phase : phases) pace.phase_s.push_back(rank.usual.phase_s(phase));
   }
   return paces;
 }
@@ -35,7 +35,7 @@ std::vector<Pace> device_paces_of(const Summary& summary) {
 }
 
 Pace own_work(Pace pace) {
-  const StepRow& steady = pace.rank->steady;
+  const StepRow& steady = pace.rank->usual;
   constexpr store::PhaseId kOther = store::id_of(Phase::other);
   // Waiting is recorded by built-in phase, so `other` and the named phases share theirs.
   const std::span all_s(pace.phase_s);

@@ -10,7 +10,7 @@ namespace stepscope::analyze {
 /// Less than this a step is too little time to matter, or to tell from noise.
 inline constexpr double kLeastPerStepS = 0.002;
 
-/// A rank's mean time in each phase of a steady step.
+/// A rank's mean time in each phase of a steady step that did not stall.
 struct Pace {
   const RankSummary* rank;
   std::vector<double> phase_s;  ///< In the order of `phases_of`.

@@ -82,6 +82,25 @@ std::string_view phase_that_grew(const Summary& summary, Steps early, Steps late
   });
 }
 
+/// `phase`, if the other phases stayed much as they were.
+std::string_view phase_of_all(std::string_view phase, Steps early, Steps late) {
+  const auto growth = [&](auto figure) { return median(each(late, figure)) - median(each(early, figure)); };
+  const double own_s = growth([phase](const StepRow& step) { return step.phase_s(phase); });
+  return own_s >= 0.85 * growth(&StepRow::step_s) ? phase : "";
+}
+
+/// The longest hot spot whose time lies late in the run, and is enough to be the cause.
+std::string code_that_grew(const Summary& summary, std::string_view phase, Steps steady, double cost_s) {
+  const auto first = static_cast<double>(steady.front()->number);
+  const double late = first + 0.55 * (static_cast<double>(steady.back()->number) - first);
+  for (const Hotspot& spot : hotspots_of(summary)) {
+    if (spot.phase == phase && spot.mean_step > late && spot.seconds > cost_s / 2) {
+      return ", at " + spot.site->phrase();
+    }
+  }
+  return {};
+}
+
 Advice advice_on_phase(std::string_view phase) {
   if (phase == "data") {
     return {"See what changed in the data at that step: a slower shard, or a cache that ran out."};
@@ -102,7 +121,9 @@ Advice advice_on_phase(std::string_view phase) {
 std::optional<Finding> slowdown(const Summary& summary) {
   std::vector<const StepRow*> steady;
   for (const StepRow& step : summary.steady_series) {
-    if (step.outcome != store::StepOutcome::skipped) steady.push_back(&step);
+    // In a long run a part holds many steps, and a stall is little of it.
+    const bool is_stall = step.steps == 1 && std::ranges::count(summary.stalls.steps, step.number) > 0;
+    if (step.outcome != store::StepOutcome::skipped && !is_stall) steady.push_back(&step);
   }
   if (steady.size() < 2 * kFewestSteps) return std::nullopt;
   const Change change = best_change(without_spikes(each(steady, &StepRow::step_s)));
@@ -124,20 +145,21 @@ std::optional<Finding> slowdown(const Summary& summary) {
     return std::nullopt;
   }
   const double before_s = median(each(early, &StepRow::step_s));
+  const std::vector<double> smooth = without_spikes(each(steady, &StepRow::step_s));
   double cost_s = 0;
-  for (const StepRow* step : slow) {
-    cost_s += (step->step_s() - before_s) * static_cast<double>(step->steps);
+  for (std::size_t i = change.index; i < steady.size(); ++i) {
+    cost_s += (smooth[i] - before_s) * static_cast<double>(steady[i]->steps);
   }
   if (cost_s < std::max(kLeastCostS, 0.02 * training_s(summary))) return std::nullopt;
 
   const std::string_view phase = phase_that_grew(summary, early, late);
   return costing_time(
       summary, "slowdown",
-      fmt::format("Step time {} from {} to {}, from step {} on, most of it in {}.",
+      fmt::format("Step time {} from {} to {}, from step {} on, most of it in {}{}.",
                   change.is_gradual ? "drifted" : "jumped", format_seconds(before_s),
                   format_seconds(median(each(late, &StepRow::step_s))), slow.front()->number,
-                  phase),
-      cost_s, advice_on_phase(phase));
+                  phase, code_that_grew(summary, phase, steady, cost_s)),
+      cost_s, advice_on_phase(phase), summary.devices.time ? "" : phase_of_all(phase, early, late));
 }
 
 }  // namespace stepscope::analyze

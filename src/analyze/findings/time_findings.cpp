@@ -29,7 +29,7 @@ std::optional<Finding> heavy_phase(const Summary& summary, const std::string& ph
       fmt::format("The run spent {} in {}, and {} in its {}.", format_seconds(seconds), phase,
                   format_seconds(summary.throughput.time.in_steps_s()),
                   counted(summary.steps.count, "step")),
-      seconds, advice);
+      seconds, advice, phase);
 }
 
 /// A typical steady step's wait for data, and the most that the whole run can have waited.
@@ -63,6 +63,12 @@ std::optional<DataWait> wait_on_device(const Devices& devices) {
   return waits[(waits.size() - 1) / 2];
 }
 
+std::string workers_phrase(const LoaderUse& loader, double busy) {
+  return fmt::format(" The loader's {} ran for {} of the time{}.", counted(loader.workers, "worker"),
+                     format_percent(std::min(busy, 1.0), 1),
+                     busy < 0.5 ? ", and else were blocked, as on a disk or a network" : "");
+}
+
 }  // namespace
 
 std::optional<Finding> data_bound(const Summary& summary) {
@@ -80,6 +86,9 @@ std::optional<Finding> data_bound(const Summary& summary) {
   if (!devices.time && !devices.ranks.empty()) {
     evidence += " This is host time, and the device may have been busy for part of it.";
   }
+  const RankSummary& first = summary.ranks.front();
+  const std::optional<double> busy = first.loader ? first.loader->busy.value() : std::nullopt;
+  evidence += busy ? workers_phrase(*first.loader, *busy) : code_phrase(first, "data");
   return costing_time(
       summary, "data_bound", evidence,
       std::min(wait->data_s * static_cast<double>(summary.steps.count), wait->most_s),
@@ -87,7 +96,7 @@ std::optional<Finding> data_bound(const Summary& summary) {
        "examples ahead of training.",
        {{kTransformers,
          "Raise dataloader_num_workers and set dataloader_persistent_workers=True, or tokenize "
-         "ahead of training with dataset.map."}}});
+         "ahead of training with dataset.map."}}}, devices.time ? "" : "data");
 }
 
 std::optional<Finding> padding(const Summary& summary) {
@@ -137,6 +146,21 @@ std::optional<Finding> evaluation_heavy(const Summary& summary) {
         {kTorchtune, "Raise run_val_every_n_steps, or use a smaller dataset_val."},
         {kLightning,
          "Raise val_check_interval or check_val_every_n_epoch, or lower limit_val_batches."}}});
+}
+
+std::optional<PhaseTime> unexplained_time(const Summary& summary) {
+  const std::optional<DeviceTime>& device = summary.devices.time;
+  // A host spends its time in steps wherever it happens to wait for its device.
+  PhaseTime largest{"data and other", device ? device->idle_s : 0};
+  double seconds = largest.seconds;
+  for (const PhaseTime& phase : summary.throughput.time.phases) {
+    constexpr std::array kExpected = {"startup", "shutdown", "forward", "backward", "optimizer"};
+    if (std::ranges::count(kExpected, phase.name) > 0 || (device && phase.inside_steps)) continue;
+    seconds += phase.seconds;
+    if (phase.seconds > largest.seconds) largest = phase;
+  }
+  if (seconds < std::max(kLeastTotalS, training_s(summary) / 3)) return std::nullopt;
+  return PhaseTime{largest.name, seconds};
 }
 
 std::optional<Finding> lost_work(const Summary& summary) {

@@ -78,7 +78,8 @@ struct DeviceUse {
   store::Device identity;
   std::optional<std::int64_t> index;
   std::optional<DeviceTime> time;
-  DevicePace pace;
+  DevicePace pace;          ///< Without stalls, if those are rare.
+  DevicePace steady_pace;  ///< With them.
   std::optional<std::int64_t> reserved_bytes;          ///< At its peak.
   std::optional<MemoryHolders> holders;                ///< When the most was reserved.
   std::map<int, FailedAllocation> failed_allocations;  ///< The last of each attempt, by its number.

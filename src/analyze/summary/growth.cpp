@@ -63,14 +63,14 @@ std::optional<MemoryGrowth> tensor_growth(const ProcessTally& process) {
 }
 
 /// The C allocator keeps freed memory for a while, so this needs far more evidence.
-std::optional<MemoryGrowth> process_growth(const ProcessTally& process) {
+std::optional<MemoryGrowth> resident_growth(const ProcessTally& process, const Downsampled<Floor>& all) {
   constexpr std::size_t kFewestSamples = 60;
   if (process.log().completed_steps < 20 || !process.first_steady) return std::nullopt;
   const auto [first_step, first_ns] = *process.first_steady;
   const auto [last_step, last_ns] = process.last_start;
   const std::vector<Floor> floors =
-      floors_between(process.resident_floors, to_seconds(first_ns), to_seconds(last_ns));
-  const bool has_enough = floors.size() * process.resident_floors.stride() >= kFewestSamples;
+      floors_between(all, to_seconds(first_ns), to_seconds(last_ns));
+  const bool has_enough = floors.size() * all.stride() >= kFewestSamples;
   const auto rise = has_enough ? steady_rise(floors) : std::nullopt;
   if (!rise || last_step <= first_step) return std::nullopt;
   const auto& [from, to] = *rise;
@@ -87,7 +87,11 @@ std::optional<MemoryGrowth> process_growth(const ProcessTally& process) {
 std::optional<MemoryGrowth> memory_growth_of(const ProcessTally& process) {
   const ProcessLog& log = process.log();
   std::optional<MemoryGrowth> growth = tensor_growth(process);
-  if (!growth) growth = process_growth(process);
+  if (!growth) growth = resident_growth(process, process.resident_floors);
+  if (!growth) {
+    growth = resident_growth(process, process.worker_floors);
+    if (growth) growth->is_of_workers = true;
+  }
   if (!growth || !log.last_sample) return growth;
   const auto limit = log.last_sample->figures.get(store::SampleField::memory_limit_bytes);
   const auto used = log.last_sample->figures.get(store::SampleField::memory_used_bytes);

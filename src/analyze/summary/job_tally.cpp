@@ -66,13 +66,24 @@ void JobTally::add(const StepRow& step, AttemptSummary& attempt) {
 
 void JobTally::add_judged(const StepRow& step, bool is_steady) {
   if (visit_) visit_(step, is_steady);
-  if (!is_steady) return;
+  if (!is_steady) return stalls_.prime(step);
   steady_.add(step);
-  add_waiting(summary_.waiting, step);
+  stalls_.add(step, std::bind_front(&JobTally::add_steady, this));
+}
+
+void JobTally::add_steady(const StepRow& step, double excess_s) {
+  constexpr std::size_t kMostListed = 1000;
+  add_waiting(steady_waiting_, step);
+  if (excess_s <= 0) return add_waiting(summary_.waiting, step);
+  Stalls& stalls = summary_.stalls;
+  ++stalls.count;
+  stalls.excess_s += excess_s;
+  if (stalls.steps.size() < kMostListed) stalls.steps.push_back(step.number);
 }
 
 Quantiles JobTally::end_attempt() {
   std::exchange(filter_, {}).finish(std::bind_front(&JobTally::add_judged, this));
+  std::exchange(stalls_, {}).finish(std::bind_front(&JobTally::add_steady, this));
   std::ranges::copy(history_.parts(), std::back_inserter(summary_.history));
   history_ = Downsampled<Stretch>(kMostParts);
   return std::exchange(attempt_seconds_, {});
@@ -91,6 +102,10 @@ void JobTally::finish() {
   }
   summary_.steady_series = steady_.parts();
   for (const StepRow& part : steady_.parts()) summary_.steady.add_steps(part);
+  if (summary_.stalls.count > 2 && summary_.stalls.count * 7 > summary_.steady.steps) {
+    summary_.stalls = {};
+    summary_.waiting = steady_waiting_;
+  }
   summary_.latest_steps = {latest_.begin(), latest_.end()};
 }
 

@@ -5,6 +5,7 @@
 
 #include "analyze/downsampled.hpp"
 #include "analyze/statistics.hpp"
+#include "analyze/summary/stall_filter.hpp"
 #include "analyze/summary/summary.hpp"
 
 namespace stepscope::analyze {
@@ -30,6 +31,7 @@ class JobTally {
 
  private:
   void add_judged(const StepRow& step, bool is_steady);
+  void add_steady(const StepRow& step, double excess_s);
 
   static constexpr std::size_t kMostParts = 4096;
 
@@ -39,7 +41,9 @@ class JobTally {
   Quantiles seconds_;
   Downsampled<StepRow, &StepRow::add_steps> steady_{kMostParts};
   std::deque<StepRow> latest_;
-  steps::SteadyFilter filter_;  ///< These three are of the attempt.
+  Waiting steady_waiting_;  ///< With the stalls.
+  steps::SteadyFilter filter_;  ///< These four are of the attempt.
+  StallFilter stalls_;
   Quantiles attempt_seconds_;
   Downsampled<Stretch> history_{kMostParts};
 };

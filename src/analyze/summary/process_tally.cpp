@@ -22,11 +22,33 @@ void ProcessTally::on_rank_step(const StepRow& row) {
 }
 
 void ProcessTally::add_judged(const StepRow& row, bool is_steady) {
-  if (!is_steady) return total.add_steps(row);
-  if (!first_steady) first_steady = {row.number, row.begin_ns};
-  steady_.add_steps(row);
-  add_steady_step(device_.pace, row);
-  if (log().device) sampler_.add_steady_step(row.begin_ns, row.end_ns);
+  const auto add = std::bind_front(&ProcessTally::add_steady, this);
+  if (is_steady) {
+    if (!first_steady) first_steady = {row.number, row.begin_ns};
+    return stalls_.add(row, add);
+  }
+  stalls_.finish(add);
+  stalls_.prime(row);
+  code.judge(row.number, StepKind::unsteady);
+  total.add_steps(row);
+}
+
+void ProcessTally::add_steady(const StepRow& row, double excess_s) {
+  (excess_s > 0 ? stalled_ : usual_).add_steps(row);
+  code.judge(row.number, excess_s > 0 ? StepKind::stalled : StepKind::usual);
+  if (!log().device) return;
+  add_steady_step(device_.steady_pace, row);
+  if (excess_s <= 0) add_steady_step(device_.pace, row);
+  sampler_.add_steady_step(row.begin_ns, row.end_ns);
+}
+
+void ProcessTally::on_loader_sample(const store::LoaderSample& sample) {
+  LoaderUse& use = rank_.loader ? *rank_.loader : rank_.loader.emplace();
+  use.workers = std::max(use.workers, sample.workers);
+  use.private_bytes = std::max(use.private_bytes, sample.private_bytes);
+  use.busy = {use.busy.sum + static_cast<double>(sample.ran_ms),
+              use.busy.count + static_cast<double>(sample.lived_ms)};
+  worker_floors.add({to_seconds(sample.time_ns), static_cast<double>(sample.private_bytes)});
 }
 
 void ProcessTally::on_step_memory(const store::Memory& window) {
@@ -57,14 +79,18 @@ void ProcessTally::on_device_sample(const store::DeviceSample& sample) {
 // A large job has many of these at once, so each lets go of all that it no longer needs.
 void ProcessTally::on_end() {
   filter_.finish(std::bind_front(&ProcessTally::add_judged, this));
-  if (steady_.steps > 0) {
-    total.add_steps(steady_);
-    rank_.steady.add_steps(steady_);
+  stalls_.finish(std::bind_front(&ProcessTally::add_steady, this));
+  for (const StepRow* sum : {&usual_, &stalled_}) {
+    if (sum->steps == 0) continue;
+    total.add_steps(*sum);
+    rank_.steady.add_steps(*sum);
+    (sum == &usual_ ? rank_.usual : rank_.stalled).add_steps(*sum);
   }
   memory = memory_of(*this);
   if (const std::optional<MemoryGrowth> growth = memory_growth_of(*this)) rank_.growth = growth;
   tensor_floors = Downsampled<Floor>(2);
   resident_floors = Downsampled<Floor>(2);
+  worker_floors = Downsampled<Floor>(2);
   has_scans = !log().scans.modules.empty();
   if (log().process.rank != 0) log().scans = {};
 }

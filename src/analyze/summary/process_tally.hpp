@@ -5,8 +5,10 @@
 #include <set>
 #include <span>
 
+#include "analyze/code/code_tally.hpp"
 #include "analyze/downsampled.hpp"
 #include "analyze/statistics.hpp"
+#include "analyze/summary/stall_filter.hpp"
 #include "analyze/summary/summary.hpp"
 #include "steps/join.hpp"
 
@@ -32,9 +34,10 @@ using StepStart = std::pair<std::int64_t, std::int64_t>;
 class ProcessTally : public steps::RankLog {
  public:
   /// The rank and its device go on from their earlier attempts.
-  ProcessTally(const store::LogFile& file, RankSummary& rank, DeviceUse& device)
-      : RankLog(file), rank_(rank), device_(device), sampler_(device.busy) {}
+  ProcessTally(const store::LogFile& file, RankSummary& rank, DeviceUse& device, CodeSites& sites)
+      : RankLog(file), code(sites, file.rank == 0), rank_(rank), device_(device), sampler_(device.busy) {}
 
+  CodeTally code;
   StepRow total = StepRow::none();  ///< Of all steps, unfinished ones too.
   std::map<store::PhaseId, double> outside_ns;
   std::int64_t steps_with_flops = 0;
@@ -56,6 +59,7 @@ class ProcessTally : public steps::RankLog {
   /// What is left after each step, by the step's index; and resident memory, by the second.
   Downsampled<Floor> tensor_floors{256};
   Downsampled<Floor> resident_floors{256};
+  Downsampled<Floor> worker_floors{256};  ///< The memory of loaders' workers, by the second.
   std::int64_t last_memory_step = 0;
   std::optional<StepStart> first_steady;
   StepStart last_start;
@@ -71,14 +75,23 @@ class ProcessTally : public steps::RankLog {
   }
   void on_sample(const store::Sample& sample) override;
   void on_device_sample(const store::DeviceSample& sample) override;
+  void on_loader_sample(const store::LoaderSample& sample) override;
+  void on_code_line(const store::CodeLine& line) override { code.add(line); }
+  void on_stack_node(const store::StackNode& node) override { code.add(node); }
+  void on_stack_sample(const store::StackSample& sample) override {
+    code.add(sample, log().is_in_step(sample.phase));
+  }
   void on_end() override;
   void add_judged(const StepRow& row, bool is_steady);
+  void add_steady(const StepRow& row, double excess_s);
 
   RankSummary& rank_;
   DeviceUse& device_;
   SteadySampler sampler_;
   steps::SteadyFilter filter_;
-  StepRow steady_ = StepRow::none();  ///< It joins `total` at the end, so a row is added once.
+  StallFilter stalls_;
+  StepRow usual_ = StepRow::none();  ///< These join `total` at the end, so a row is added once.
+  StepRow stalled_ = StepRow::none();
   std::size_t next_recent_ = 0;
 };
 

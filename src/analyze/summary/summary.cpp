@@ -39,7 +39,9 @@ auto identity_of(const steps::Artifact& artifact) {
 
 class Summarizer {
  public:
-  explicit Summarizer(const StepVisitor& visit) : job_(summary_, visit) {}
+  explicit Summarizer(const StepVisitor& visit) : job_(summary_, visit) {
+    summary_.sites = std::make_shared<CodeSites>();
+  }
 
   void add_attempt(std::span<const store::LogFile> files, bool is_last) {
     // The heartbeat of an attempt that another has followed is never fresh.
@@ -51,7 +53,7 @@ class Summarizer {
     std::vector<steps::RankLog*> logs;
     for (const store::LogFile& file : files) {
       logs.push_back(
-          &processes.emplace_back(file, ranks_[file.rank], summary_.devices.ranks[file.rank]));
+          &processes.emplace_back(file, ranks_[file.rank], summary_.devices.ranks[file.rank], *summary_.sites));
     }
     steps::join_ranks(logs, [&](const StepRow& step) { job_.add(step, attempt); });
 
@@ -64,7 +66,9 @@ class Summarizer {
       ranks_per_batch = std::max(ranks_per_batch, process.log().ranks_per_batch());
       add_process(attempt, process);
       add_collectives(summary_.collectives, process.log(), 1 / static_cast<double>(files.size()));
-      states.push_back(ranks_[process.log().process.rank].state = state_of(process, now_wall_ns));
+      RankState& state = ranks_[process.log().process.rank].state = state_of(process, now_wall_ns);
+      state.stack = process.code.last_stack();
+      states.push_back(state);
     }
     add_scans(processes, files);
     add_elapsed(processes);
@@ -81,16 +85,52 @@ class Summarizer {
     job_.finish();
     for (auto& [number, rank] : ranks_) {
       accumulate(summary_.memory, rank.memory);
+      if (summary_.stalls.count == 0) count_stalls_as_usual(rank);
       summary_.ranks.push_back(std::move(rank));
     }
     if (is_dated_) summary_.elapsed_s = std::max(elapsed_s_, summary_.throughput.time.wall_s);
     add_remaining_gaps(summary_);
+    if (!has_stacks_) explain(summary_, "hotspots", "no Python stack was sampled");
+    if (!summary_.throughput.time.gc_s) {
+      explain(summary_, "time.gc_s", "the garbage collector was not timed in any step");
+    }
     devices_.finish(summary_);
     flops_.finish(summary_);
     return std::move(summary_);
   }
 
  private:
+  void count_stalls_as_usual(RankSummary& rank) {
+    rank.usual = rank.steady;
+    DeviceUse& device = summary_.devices.ranks[rank.rank];
+    device.pace = device.steady_pace;
+    for (Hotspot& spot : rank.hotspots) {
+      spot.usual = spot.steady;
+    }
+    rank.stalled = StepRow::none();
+  }
+
+  /// A line that an earlier attempt had too gets its time added, and keeps the later shares.
+  void add_code(RankSummary& rank, const ProcessTally& process, const Time& time) {
+    has_stacks_ |= process.code.has_samples();
+    std::vector<Hotspot> spots =
+        process.code.hotspots(process.log(), [&time](std::string_view name) { return time.of(name); });
+    for (const Hotspot& earlier : rank.hotspots) {
+      const auto same = std::ranges::find_if(spots, [&earlier](const Hotspot& spot) {
+        return spot.site == earlier.site && spot.phase == earlier.phase;
+      });
+      if (same == spots.end()) {
+        spots.push_back(earlier);
+      } else {
+        same->seconds += earlier.seconds;
+        same->stalled_s += earlier.stalled_s;
+      }
+    }
+    std::ranges::stable_sort(spots, std::greater(), &Hotspot::seconds);
+    rank.hotspots = std::move(spots);
+    std::ranges::move(process.code.stacks(process.log()), std::back_inserter(summary_.stacks));
+  }
+
   /// The run is described by the lowest rank of its latest attempt.
   void describe_run(AttemptSummary& attempt, const ProcessLog& log) {
     attempt.number = log.process.attempt;
@@ -102,6 +142,7 @@ class Summarizer {
     }
     if (!log.process.command.empty()) summary_.command = log.process.command;
     if (!log.config_json.empty() && log.config_json != "{}") summary_.config_json = log.config_json;
+    summary_.compiles.insert(summary_.compiles.end(), log.compiles.begin(), log.compiles.end());
     if (log.model) summary_.model = log.model;
     if (log.framework) summary_.framework = log.framework;
     if (!log.traits.empty()) summary_.traits = log.traits;
@@ -153,6 +194,7 @@ class Summarizer {
     rank.host = log.process.host;
     rank.attempt = log.process.attempt;
     Throughput throughput = throughput_of(process);
+    add_code(rank, process, throughput.time);
     accumulate(attempt.throughput, throughput);
     // A rank's own counts stay whole, but its rate per device is shared with the ranks that train
     // on the same batches.
@@ -180,6 +222,7 @@ class Summarizer {
   std::map<int, RankSummary> ranks_;
   std::set<decltype(identity_of({}))> artifacts_;
   std::int64_t scanned_process_bytes_ = -1;
+  bool has_stacks_ = false;
   bool is_dated_ = true;
   double elapsed_s_ = 0;
   std::int64_t last_end_ns_ = INT64_MAX;

@@ -4,11 +4,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "analyze/code/code.hpp"
 #include "analyze/summary/devices.hpp"
 #include "steps/catalogue.hpp"
 #include "steps/process_log.hpp"
@@ -28,6 +30,7 @@ struct Time {
   std::vector<PhaseTime> phases;  ///< Built-in phases first, then the user's. They sum to `wall_s`.
   std::optional<double> communication_s{};  ///< In steps, with a collective under way.
   std::optional<double> exposed_communication_s{};
+  std::optional<double> gc_s{};  ///< In steps, in the garbage collector.
 
   [[nodiscard]] double in_steps_s() const;
   [[nodiscard]] double of(std::string_view phase) const;
@@ -165,6 +168,7 @@ struct RankState {
   std::optional<double> recent_step_s;
   std::optional<double> recent_tokens_per_second;
   std::optional<double> loss;
+  std::vector<const CodeSite*> stack;  ///< The last that was sampled.
 };
 
 struct AttemptSummary {
@@ -202,6 +206,20 @@ struct Waiting {
   std::map<int, double> waiting_s_for_rank;
 };
 
+/// The steady steps that took far longer than their neighbours.
+struct Stalls {
+  std::int64_t count = 0;
+  double excess_s = 0;
+  std::vector<std::int64_t> steps;  ///< The first thousand.
+};
+
+/// The worker processes of a rank's data loaders.
+struct LoaderUse {
+  std::int64_t workers = 0;  ///< These two are the most that was seen.
+  std::int64_t private_bytes = 0;
+  Mean busy;  ///< The share of their time in which they ran.
+};
+
 struct MemoryGrowth {
   bool is_of_tensors = false;  ///< Else it is the process's resident memory that grows.
   std::optional<Category> category{};
@@ -209,6 +227,7 @@ struct MemoryGrowth {
   std::int64_t last_step = 0;
   double bytes_per_step = 0;
   std::optional<double> room_bytes{};
+  bool is_of_workers = false;  ///< Of its loaders' workers, not of the process itself.
 };
 
 struct RankSummary {
@@ -219,6 +238,10 @@ struct RankSummary {
   std::vector<CollectiveUse> collectives;
   int attempt = 0;  ///< Its latest.
   StepRow steady = StepRow::none();
+  StepRow usual = StepRow::none();    ///< The same without stalls, if those are rare,
+  StepRow stalled = StepRow::none();  ///< and the stalls.
+  std::vector<Hotspot> hotspots;      ///< The longest first.
+  std::optional<LoaderUse> loader;
   std::optional<MemoryGrowth> growth;
   RankState state;
 };
@@ -235,6 +258,8 @@ struct Finding {
   std::optional<int> rank{};
   std::optional<double> cost_s{};
   std::optional<std::int64_t> cost_bytes{};
+  std::string phase{};  ///< Of all of `cost_s`, if it lies in one.
+  bool states_cost = false;  ///< Whether the message is to end with that cost.
   double weight = 0;  ///< Orders findings: the share of the run's time or memory that is at stake.
 };
 
@@ -273,6 +298,11 @@ struct Summary {
   std::vector<StepRow> latest_steps;  ///< Up to a hundred.
   std::vector<Stretch> history;       ///< Covers every completed step, in recorded order.
   Waiting waiting;
+  /// Where stalls are not rare, they are how the job works: then this is empty, and they are usual.
+  Stalls stalls;
+  std::shared_ptr<class CodeSites> sites;  ///< Owns every CodeSite that is pointed to.
+  std::vector<SampledStack> stacks;        ///< Of rank 0.
+  std::vector<store::CompileNote> compiles;  ///< Of the lowest rank.
   std::optional<double> elapsed_s;
   Throughput throughput;
   std::optional<store::ModelNote> model;
@@ -341,6 +371,12 @@ inline double training_s(const Summary& summary) {
   const Time& time = summary.throughput.time;
   return time.wall_s - time.of("startup") - time.of("shutdown");
 }
+
+/// The innermost line of the user's in a rank's last stack, or else the innermost. Null if none.
+const CodeSite* running_line(const RankState& state);
+
+/// The longest of all ranks' hot spots; at most a few hundred.
+std::vector<Hotspot> hotspots_of(const Summary& summary);
 
 /// A scan's modules with their repeats added up, as in "layers.*.mlp". In the model's order.
 std::vector<ModuleUse> merge_repeats(const std::vector<ModuleUse>& modules);

@@ -72,6 +72,7 @@ Throughput throughput_of(const ProcessTally& process) {
   time.communication_s =
       steps::ratio(steps.communication.get(store::CommunicationField::in_flight_ns), 1e9);
   time.exposed_communication_s = steps::ratio(steps.derived.get(steps::Derived::exposed_ns), 1e9);
+  time.gc_s = steps::ratio(steps.figures.get(StepField::gc_ns), 1e9);
   result.rank_seconds = time.in_steps_s();
   return result;
 }
@@ -96,6 +97,7 @@ void accumulate(Throughput& total, const Throughput& part) {
   for (const PhaseTime& phase : part.time.phases) add_phase(total.time, phase);
   add_known(total.time.communication_s, part.time.communication_s);
   add_known(total.time.exposed_communication_s, part.time.exposed_communication_s);
+  add_known(total.time.gc_s, part.time.gc_s);
   add_known(total.counts.samples, part.counts.samples);
   add_known(total.counts.slots, part.counts.slots);
   add_known(total.counts.real, part.counts.real);
@@ -107,7 +109,7 @@ void merge_ranks(Throughput& total, std::int64_t ranks, std::int64_t ranks_per_b
   const auto count = static_cast<double>(ranks);
   time.wall_s /= count;
   for (PhaseTime& phase : time.phases) phase.seconds /= count;
-  for (std::optional<double>* seconds : {&time.communication_s, &time.exposed_communication_s}) {
+  for (std::optional<double>* seconds : {&time.communication_s, &time.exposed_communication_s, &time.gc_s}) {
     if (*seconds) **seconds /= count;
   }
   TokenCounts& counts = total.counts;

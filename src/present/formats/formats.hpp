@@ -51,6 +51,9 @@ void write_steps_jsonl(const steps::RunFiles& run, TextSink& out);
 /// and phases as slices and memory as counters.
 void write_perfetto(const steps::RunFiles& run, TextSink& out);
 
+/// speedscope's JSON: rank 0's sampled stacks, as one profile for each phase.
+void write_speedscope(const steps::RunFiles& run, TextSink& out);
+
 /// fm-training-estimator's data, version 3: its header, and a row for each run.
 std::string estimator_csv(std::span<const steps::RunFiles> runs);
 

@@ -19,6 +19,7 @@ Json time_json(const analyze::Time& time, const std::optional<analyze::DeviceTim
           {"device_phases_s", device_phases},
           {"communication_s", or_null(time.communication_s)},
           {"exposed_communication_s", or_null(time.exposed_communication_s)},
+          {"gc_s", or_null(time.gc_s)},
           {"device_idle_s", or_null(device, &analyze::DeviceTime::idle_s)}};
 }
 
@@ -227,6 +228,20 @@ Json collective_json(const analyze::CollectiveUse& use) {
           {"bytes", mean_json(use.bytes)}};
 }
 
+Json site_json(const analyze::CodeSite* site) {
+  return {{"function", site->function}, {"file", site->file}, {"line", site->line}};
+}
+
+Json hotspot_json(const analyze::Hotspot& spot) {
+  Json json = site_json(spot.site);
+  json.update({{"phase", spot.phase}, {"seconds", spot.seconds}, {"rank", spot.rank}});
+  return json;
+}
+
+Json loader_json(const analyze::LoaderUse& use) {
+  return {{"count", use.workers}, {"private_bytes", use.private_bytes}, {"busy", or_null(use.busy.value())}};
+}
+
 Json rank_json(const analyze::RankSummary& rank, const analyze::DeviceUse* use) {
   return {{"rank", rank.rank},
           {"host", text_or_null(rank.host)},
@@ -236,6 +251,8 @@ Json rank_json(const analyze::RankSummary& rank, const analyze::DeviceUse* use) 
           {"tokens", tokens_json(rank.throughput)},
           {"memory", memory_json(rank.memory, use != nullptr ? use->reserved_bytes : std::nullopt)},
           {"collectives", list_of(rank.collectives, collective_json)},
+          {"last_stack", list_of(rank.state.stack, site_json)},
+          {"loader_workers", rank.loader ? loader_json(*rank.loader) : Json()},
           {"device", use != nullptr ? device_json(*use) : Json()}};
 }
 
@@ -299,6 +316,10 @@ std::string summary_json(const analyze::Summary& summary) {
   json["missing_ranks"] = summary.missing_ranks;
   json["findings"] = list_of(summary.findings, finding_json);
   json["scans"] = list_of(summary.scans, scan_json);
+  json["hotspots"] = list_of(hotspots_of(summary), hotspot_json);
+  json["compiles"] = list_of(summary.compiles, [](const auto& compile) {
+    return Json{{"step", compile.step}, {"seconds", to_seconds(compile.duration_ns)}, {"reason", text_or_null(compile.reason)}};
+  });
   json["device_waits"] = waits_json(summary);
   json["profiles"] = list_of(summary.profiles, profile_json);
   json["artifacts"] = artifacts_json(summary.artifacts);

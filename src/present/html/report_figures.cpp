@@ -272,7 +272,7 @@ std::string time_html(const Summary& summary, const StepSeries& series) {
   return card("Where the wall time went", "",
               html::stacked_bar(parts, time.wall_s) + legend(parts, time.wall_s)) +
          (summary.devices.time ? device_time_card(*summary.devices.time) : "") + profile_card(summary) +
-         side_by_side(phases_card(summary, series) + rate_card(summary, series));
+         side_by_side(phases_card(summary, series) + rate_card(summary, series)) + flame_card(summary);
 }
 
 std::string memory_html(const Summary& summary, const StepSeries& series) {

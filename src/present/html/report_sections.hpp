@@ -41,4 +41,7 @@ inline std::string side_by_side(const std::string& cards) {
   return cards.empty() ? "" : R"(<div class="pair">)" + cards + "</div>";
 }
 
+/// flame_graph.cpp. Empty with under a second of samples.
+std::string flame_card(const analyze::Summary& summary);
+
 }  // namespace stepscope::present

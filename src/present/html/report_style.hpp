@@ -70,6 +70,11 @@ svg rect { fill: var(--ink); opacity: 0; } svg rect:hover { opacity: .12; }
 .treemap div:hover { filter: brightness(1.07); }
 .treemap b, .treemap span { display: block; padding: 0 7px; overflow: hidden; text-overflow: ellipsis; }
 .treemap b { padding-top: 5px; }
+.flame { display: flow-root; margin-top: 10px; } .flame div { float: left; }
+.flame span {
+  display: block; overflow: hidden; text-indent: 5px; box-shadow: inset 0 0 0 1px var(--card);
+  color: #161b26; font-size: 12px; line-height: 21px; white-space: nowrap; text-overflow: ellipsis;
+}
 .scroll { max-height: 560px; margin-top: 6px; overflow: auto; }
 table { width: 100%; border-collapse: collapse; font-size: 13px; }
 th { color: var(--faint); font-weight: normal; text-align: left; }

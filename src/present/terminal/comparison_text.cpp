@@ -46,6 +46,13 @@ std::string figures_section(const Comparison& comparison, bool color) {
   for (const Difference& phase : comparison.phases_s) add_row(table, "    ", phase, format_seconds);
   add_row(table, "  ", comparison.tokens_per_second, format_rate, /*more_is_better=*/true);
   add_row(table, "  ", comparison.samples_per_second, format_rate, /*more_is_better=*/true);
+  if (!comparison.extras_s.empty()) add_row(table, "  ", comparison.paid_s, format_seconds);
+  for (const Difference& extra : comparison.extras_s) add_row(table, "    ", extra, format_seconds);
+  if (!comparison.hotspots_s.empty()) {
+    table.add({});
+    table.add({{"Code that grew", Style::bold}});
+    for (const Difference& spot : comparison.hotspots_s) add_row(table, "  ", spot, format_seconds);
+  }
   if (comparison.peak_bytes.a || comparison.peak_bytes.b) {
     table.add({});
     table.add({{"Memory", Style::bold}});

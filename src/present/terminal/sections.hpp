@@ -15,6 +15,11 @@ std::string largest_section(const Summary& summary, bool color);
 std::string modules_section(const Summary& summary, bool color);
 std::string artifacts_section(const Summary& summary, bool color);
 
+// code_text.cpp
+std::string hotspots_section(const Summary& summary, bool color);
+/// Where each rank of a hung or killed job was, with like ranks together.
+std::string last_stacks_section(const Summary& summary, bool color);
+
 // devices_text.cpp
 std::string flops_section(const Summary& summary, bool color);
 std::string devices_section(const Summary& summary, bool color);

@@ -84,6 +84,7 @@ std::string trends(const Summary& summary, const Screen& screen) {
 std::vector<Table::Cell> rank_row(const RankSummary& rank, bool is_named) {
   const analyze::RankState& state = rank.state;
   const bool running = state.status == Status::running;
+  const analyze::CodeSite* line = running ? running_line(state) : nullptr;
   return {
       {std::to_string(rank.rank), is_named ? Style::yellow : Style::plain},
       {format_count(state.at.step)},
@@ -96,7 +97,8 @@ std::vector<Table::Cell> rank_row(const RankSummary& rank, bool is_named) {
       {state.at.memory ? format_bytes(state.at.memory->total) : "-"},
       {rank.memory.peak ? format_bytes(rank.memory.peak->bytes) : "-"},
       {state.loss ? fmt::format("{:.4g}", *state.loss) : "-"},
-      {shorten(rank.host, 24), Style::dim}};
+      {shorten(rank.host, 24), Style::dim},
+      {line != nullptr ? shorten(line->phrase(), 48) : ""}};
 }
 
 /// With too many ranks for the screen, those that a finding names and those that died are kept.
@@ -117,10 +119,10 @@ std::string ranks(const Summary& summary, std::size_t rows, bool color) {
     listed.resize(rows - 1);
     std::ranges::sort(listed);
   }
-  Table table("rrlrrrrrrl");
+  Table table("rrlrrrrrrll");
   std::vector<Table::Cell> titles;
   for (const char* title :
-       {"rank", "step", "phase", "for", "per step", "tokens/s", "memory", "peak", "loss", "host"}) {
+       {"rank", "step", "phase", "for", "per step", "tokens/s", "memory", "peak", "loss", "host", "running"}) {
     titles.push_back({title, Style::bold});
   }
   table.add(titles);

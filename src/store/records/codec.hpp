@@ -55,6 +55,7 @@ enum class RecordType : std::uint8_t {
   code_line = 26,
   stack_node = 27,
   stack_sample = 28,
+  loader_sample = 29,
   end,  ///< One past the last.
 };
 

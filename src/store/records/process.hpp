@@ -117,6 +117,25 @@ struct Position {
   }
 };
 
+/// A reading of the worker processes of data loaders, while there are any.
+struct LoaderSample {
+  static constexpr auto kType = RecordType::loader_sample;
+  std::int64_t time_ns = 0;
+  std::int64_t workers = 0;
+  std::int64_t private_bytes = 0;  ///< Of all of them, without what they still share.
+  /// Since the last reading, over the workers that were in both: for how long they lived and ran.
+  std::int64_t lived_ms = 0;
+  std::int64_t ran_ms = 0;
+
+  static void layout(auto& io, auto& self) {
+    io.integer(self.time_ns);
+    io.integer(self.workers);
+    io.integer(self.private_bytes);
+    io.integer(self.lived_ms);
+    io.integer(self.ran_ms);
+  }
+};
+
 enum class Trait : std::uint8_t {
   vocabulary_size,
   planned_steps,
@@ -126,6 +145,8 @@ enum class Trait : std::uint8_t {
   is_sharded,        ///< 1 under FSDP.
   hides_categories,  ///< 1 under an engine that keeps parameters and gradients in buffers of its
                      ///< own.
+  times_gc,  ///< 1 if collections of garbage are timed.
+  idle_checkpointing,  ///< 1 if gradient checkpointing is set on modules that are in eval mode.
   eager_attention,  ///< 1 if the model's configuration asks for attention in plain operators.
   count,
 };

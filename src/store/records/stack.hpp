@@ -49,6 +49,7 @@ enum class Activity : std::uint8_t {
   python,   ///< Running, and holding that lock.
   blocked,  ///< Asleep, or waiting for a file, a lock or another process.
   device_wait,
+  collection,  ///< In the garbage collector.
 };
 
 struct StackSample {
@@ -63,7 +64,7 @@ struct StackSample {
     io.integer(self.step);
     io.number(self.phase, std::numeric_limits<PhaseId>::max());
     io.number(self.node, kMaxStackNodes - 1);
-    io.number(self.activity, Activity::device_wait);
+    io.number(self.activity, Activity::collection);
     io.number(self.milliseconds, std::numeric_limits<std::uint32_t>::max());
   }
 };

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <random>
 
+#include "record/sources/code/collection_times.hpp"
 #include "record/sources/device/wait_tap.hpp"
 #include "system/thread_state.hpp"
 
@@ -57,6 +58,7 @@ void StackSampler::Shared::sample(system::Worker::Link& link) {
   pthread_t thread{};
   if (!link.use([&] { thread = recorder.hooks().training_thread(); })) return;
   const bool waits_for_device = DeviceWaitTap::is_waiting();
+  const bool is_collecting = CollectionTimes::is_collecting();
   const bool is_blocked = system::is_blocked(interpreter->kernel_id_of(thread));
   store::StackSample sample;
   const steady_clock::time_point asked_at = steady_clock::now();
@@ -72,7 +74,9 @@ void StackSampler::Shared::sample(system::Worker::Link& link) {
   sampled_at = std::max(sampled_at, asked_at);
   if (frames.empty()) return;
   sample.milliseconds = static_cast<std::uint32_t>((sampled_at - before + 500us) / 1ms);
-  if (waits_for_device) {
+  if (is_collecting) {
+    sample.activity = Activity::collection;
+  } else if (waits_for_device) {
     sample.activity = Activity::device_wait;
   } else if (is_blocked) {
     sample.activity = Activity::blocked;
