@@ -163,7 +163,10 @@ TEST_F(DeviceMemory, LogitsAreKnownThoughTheirSizeIsRounded) {
     change(1, 192 << 20);  // 1000 × 50,257 × 4 bytes, in whole segments.
     change(2, 60 << 20);
   });
-  EXPECT_EQ(analyze::logits_dominate(close()).value_or(analyze::Finding{}).cost_bytes, 192 << 20);
+  analyze::Summary summary = close();
+  EXPECT_FALSE(analyze::logits_dominate(summary)) << "there is plenty of room";
+  summary.memory.limit_bytes = 300 << 20;
+  EXPECT_EQ(analyze::logits_dominate(summary).value_or(analyze::Finding{}).cost_bytes, 192 << 20);
 }
 
 }  // namespace

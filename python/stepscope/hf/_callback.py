@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-from collections.abc import Sized
 from typing import TYPE_CHECKING, Any
 
 from transformers import TrainerCallback
@@ -13,7 +12,6 @@ from stepscope.hf._trainer_hooks import wrap_trainer
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
-    from contextlib import AbstractContextManager
 
     from stepscope._recording import RecordingRun
 
@@ -44,8 +42,6 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
     _leads = False
     _is_view = False
     _train_call = 0
-    _is_resuming = False
-    _resume: AbstractContextManager[None] | None = None
 
     def _add_to(self, trainer: Any) -> Callable[[], None] | None:
         """For `stepscope run`. Returns how to take it off again, unless the Trainer has its own."""
@@ -82,21 +78,6 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
                 self._record_inputs(run, kwargs.get("model"))
             for callback in ours:
                 callback._joined(run)
-            self._is_resuming = state.global_step > 0 and not args.ignore_data_skip
-
-    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        """A resumed Trainer now reads past the batches that it has trained on."""
-        data = getattr(kwargs.get("train_dataloader"), "dataset", None)
-        starts_epoch = isinstance(data, Sized) and (state.epoch or 0) % 1 == 0
-        if self._is_resuming and self._run is not None and not starts_epoch:
-            self._resume = self._run.phase("resume")
-            self._resume.__enter__()
-        self._is_resuming = False
-
-    def on_step_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if (resume := self._resume) is not None:
-            self._resume = None
-            resume.__exit__(None, None, None)
 
     def _prepare(self, args: Any) -> None:
         """Lets a subclass settle its options."""

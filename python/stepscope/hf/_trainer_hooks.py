@@ -43,7 +43,7 @@ class _TrainerHooks:
 
     def as_fetch(self, original: Any) -> Any:
         fetch = seen_as(listeners.begin_fetch)(original)
-        skip = self._run.in_phase("startup")(seen_as(listeners.begin_unseen)(original))
+        skip = self._run.in_phase("resume")(seen_as(listeners.begin_unseen)(original))
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             # A resumed run's first fetch reads past the batches that were trained on.

@@ -145,10 +145,9 @@ std::optional<Finding> slowdown(const Summary& summary) {
     return std::nullopt;
   }
   const double before_s = median(each(early, &StepRow::step_s));
-  const std::vector<double> smooth = without_spikes(each(steady, &StepRow::step_s));
   double cost_s = 0;
-  for (std::size_t i = change.index; i < steady.size(); ++i) {
-    cost_s += (smooth[i] - before_s) * static_cast<double>(steady[i]->steps);
+  for (const StepRow* step : slow) {
+    cost_s += (step->step_s() - before_s) * static_cast<double>(step->steps);
   }
   if (cost_s < std::max(kLeastCostS, 0.02 * training_s(summary))) return std::nullopt;
 
