@@ -62,13 +62,34 @@ HEALTHY = [
 def launch(case: Case, tool: str, directory: str) -> None:
     job = [JOB, directory, case.loop, case.width, case.kind, case.place, case.seconds, tool]
     if tool == "stepscope":
-        words = [PROGRAMS / tool, "run", "--dir", f"{directory}/runs", "--", sys.executable, *job]
+        words = [
+            PROGRAMS / tool,
+            "run",
+            "--output",
+            f"{directory}/runs",
+            "--",
+            sys.executable,
+            *job,
+        ]
     else:
         loopback = ["--master-addr", "127.0.0.1", "--aggregator-bind-host", "127.0.0.1"]
-        words = [PROGRAMS / tool, "run", job[0], *loopback, "--logs-dir", directory, "--args", *job[1:]]
+        words = [
+            PROGRAMS / tool,
+            "run",
+            job[0],
+            *loopback,
+            "--logs-dir",
+            directory,
+            "--args",
+            *job[1:],
+        ]
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run(
-        list(map(str, words)), env=os.environ | offline, cwd=directory, capture_output=True, check=True
+        list(map(str, words)),
+        env=os.environ | offline,
+        cwd=directory,
+        capture_output=True,
+        check=True,
     )
 
 
@@ -92,7 +113,9 @@ def main() -> None:
     parser.add_argument("--without-peer", action="store_true")
     with_peer = not parser.parse_args().without_peer
     right = dict.fromkeys((True, False), 0)
-    print("| Loop | Fault | First finding | Cost against the truth | TraceML |\n|---|---|---|---|---|")
+    print(
+        "| Loop | Fault | First finding | Cost against the truth | TraceML |\n|---|---|---|---|---|"
+    )
     for case in FAULTS + HEALTHY:
         finding, true_s = ours(case)
         kind, error = finding["kind"] if finding else None, None

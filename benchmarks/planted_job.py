@@ -110,7 +110,9 @@ def with_lightning(fault: Fault, width: int, directory: Path) -> None:
             return torch.optim.AdamW(self.parameters())
 
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
-    trainer = lightning.Trainer(max_steps=STEPS, accelerator="cpu", default_root_dir=directory, **quiet)
+    trainer = lightning.Trainer(
+        max_steps=STEPS, accelerator="cpu", default_root_dir=directory, **quiet
+    )
     trainer.fit(Module(), torch.utils.data.DataLoader(data, ROWS, collate_fn=collate))
 
 

@@ -13,7 +13,8 @@ Origin origin_of(std::string_view file) {
   // The name of the folder that follows the last `marker`.
   const auto folder_in = [file](std::string_view marker) {
     const std::size_t at = file.rfind(marker);
-    const std::string_view rest = at == std::string_view::npos ? "" : file.substr(at + marker.size());
+    const std::string_view rest =
+        at == std::string_view::npos ? "" : file.substr(at + marker.size());
     return rest.substr(0, rest.find('/'));
   };
   const auto is_framework = [&](std::string_view name) {
@@ -27,7 +28,8 @@ Origin origin_of(std::string_view file) {
   if (const std::string_view name = folder_in("/src/"); name != "tuning" && is_framework(name)) {
     return Origin::framework;
   }
-  if (file.starts_with("<eval_with_key>") || file.find("/torchinductor_") != std::string_view::npos) {
+  if (file.starts_with("<eval_with_key>") ||
+      file.find("/torchinductor_") != std::string_view::npos) {
     return Origin::torch;
   }
   const bool is_standard = file.starts_with("<frozen ") || !folder_in("/lib/python3.").empty() ||

@@ -61,7 +61,9 @@ PythonCallbacks::PythonCallbacks(nb::handle from)
       scan_backward(from.attr("scan_backward")),
       scan_optimizer(from.attr("scan_optimizer")),
       pause_scan(from.attr("pause_scan")),
-      finish_scan(from.attr("finish_scan")), begin_profile(from.attr("begin_profile")), end_profile(from.attr("end_profile")) {}
+      finish_scan(from.attr("finish_scan")),
+      begin_profile(from.attr("begin_profile")),
+      end_profile(from.attr("end_profile")) {}
 
 TorchHooks::TorchHooks(record::Recorder& recorder, nb::handle callbacks, TensorReader& reader,
                        FlopEstimator& estimator, nb::object is_grad_enabled,

@@ -59,7 +59,8 @@ Summary await_profiles(const store::RunFiles& run, const Summary& before, std::i
       }
     }
     if (now.status != Status::running) throw Error("the run ended before it took a profile");
-    if (!steps_by_then && std::chrono::steady_clock::now() > seen_by) steps_by_then = now.steps.count;
+    if (!steps_by_then && std::chrono::steady_clock::now() > seen_by)
+      steps_by_then = now.steps.count;
     if (steps_by_then && now.steps.count > *steps_by_then + steps + 2) {
       if (now.profiles.size() > before.profiles.size()) return now;
       throw Error(
@@ -89,9 +90,12 @@ int profile(Words words) {
     throw Error("the run in '" + run.directory().string() +
                 "' is not live; start the job with the option profile_step");
   }
-  const store::ProfileRequest request{std::chrono::system_clock::now().time_since_epoch() / 1ms, steps};
+  const store::ProfileRequest request{std::chrono::system_clock::now().time_since_epoch() / 1ms,
+                                      steps};
   for (const auto& directory : run.directories) store::write_profile_request(directory, request);
-  const auto withdraw = [&run] { std::ranges::for_each(run.directories, store::remove_profile_request); };
+  const auto withdraw = [&run] {
+    std::ranges::for_each(run.directories, store::remove_profile_request);
+  };
   try {
     const Summary summary = await_profiles(run, before, steps);
     withdraw();

@@ -15,7 +15,8 @@ int report(Words words) {
       {"report",
        "DIR...",
        "Writes a run as one HTML file, which opens offline and runs no script.",
-       {{"--output", "FILE", "default: report.html in the run's own directory", "-o"}, kTraceOption},
+       {{"--output", "FILE", "default: report.html in the run's own directory", "-o"},
+        kTraceOption},
        1,
        SIZE_MAX},
       words);

@@ -58,10 +58,11 @@ std::string all_clear(const Summary& summary) {
     return "Nothing looks wrong, but there are too few steps to judge its speed.";
   }
   if (const auto rest = unexplained_time(summary)) {
-    return fmt::format("No cause of waste was found, but {} of the training time is outside the "
-                       "model's passes and the optimizer, most of it in {}. `stepscope report` "
-                       "shows the code that ran there.",
-                       format_percent(rest->seconds, training_s(summary)), printable(rest->name));
+    return fmt::format(
+        "No cause of waste was found, but {} of the training time is outside the "
+        "model's passes and the optimizer, most of it in {}. `stepscope report` "
+        "shows the code that ran there.",
+        format_percent(rest->seconds, training_s(summary)), printable(rest->name));
   }
   if (summary.devices.ranks.empty()) {
     return "This run looks healthy: no waiting for data, padding, stall, slowdown or growth of "
@@ -81,12 +82,16 @@ std::string all_clear(const Summary& summary) {
   if (*busy >= 0.8 && mfu >= 0.2 && (!hides_waiting || mfu >= 0.3)) {
     return fmt::format(
         "This run looks healthy: {}, and no waiting for data, padding, slow precision or "
-        "attention, needless recomputation or growth of memory stands out.", seen);
+        "attention, needless recomputation or growth of memory stands out.",
+        seen);
   }
-  const std::string next = kernel_mix_of(summary) ? "The profile shows where the device's time goes."
-                                                  : profile + " shows what the kernels do.";
-  return fmt::format("No cause of waste was found, but that does not show that the device is well "
-                     "used: {}{}. {}", seen, mfu ? "" : ", and MFU is not known", next);
+  const std::string next = kernel_mix_of(summary)
+                               ? "The profile shows where the device's time goes."
+                               : profile + " shows what the kernels do.";
+  return fmt::format(
+      "No cause of waste was found, but that does not show that the device is well "
+      "used: {}{}. {}",
+      seen, mfu ? "" : ", and MFU is not known", next);
 }
 
 const analyze::Profile* main_profile(const Summary& summary) {
@@ -106,9 +111,9 @@ std::string profile_title(const analyze::Profile& profile, int world_size) {
 
 std::string profile_phrase(const analyze::Profile& profile, const Summary& summary) {
   const auto& note = profile.note;
-  const std::string ran =
-      fmt::format("{} ran for {}", counted(note.launches, note.is_of_device ? "kernel" : "operator"),
-                  format_seconds(to_seconds(note.busy_ns)));
+  const std::string ran = fmt::format(
+      "{} ran for {}", counted(note.launches, note.is_of_device ? "kernel" : "operator"),
+      format_seconds(to_seconds(note.busy_ns)));
   if (note.step > 0 && summary.steady.steps > 0) {
     return fmt::format("{}; a steady step takes {}.", ran, format_seconds(summary.steady.step_s()));
   }

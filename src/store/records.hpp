@@ -15,11 +15,11 @@
 namespace stepscope::store {
 
 /// One record of each type, in the order of their numbers.
-using Records =
-    std::tuple<Note, PhaseName, SeriesGroup, Values, Step, Amendment, Span, Mark, Memory,
-               LargestBlocks, Sample, Position, Traits, ScannedModules, ScannedMemory,
-               CollectiveKind, Collectives, Device, AllocatorState, DeviceSample,
-               DeviceMemoryBegins, Processor, UnknownFlops, JobWindow, Settled, CodeLine, StackNode, StackSample, LoaderSample>;
+using Records = std::tuple<Note, PhaseName, SeriesGroup, Values, Step, Amendment, Span, Mark,
+                           Memory, LargestBlocks, Sample, Position, Traits, ScannedModules,
+                           ScannedMemory, CollectiveKind, Collectives, Device, AllocatorState,
+                           DeviceSample, DeviceMemoryBegins, Processor, UnknownFlops, JobWindow,
+                           Settled, CodeLine, StackNode, StackSample, LoaderSample>;
 
 /// Decodes records of any type, and hands each to the visitor's overload for that type.
 class RecordDispatcher {

@@ -48,10 +48,18 @@ def test_slow_code_is_named_in_every_view(tmp_path):
     assert finding["kind"] == "slow_code"
     assert finding["message"].startswith(DAWDLE)
     assert finding["cost_s"] == pytest.approx(2, rel=0.2)
-    where = {"function": "dawdle", "file": __file__, "line": DAWDLE_LINE, "phase": "other", "rank": 0}
+    where = {
+        "function": "dawdle",
+        "file": __file__,
+        "line": DAWDLE_LINE,
+        "phase": "other",
+        "rank": 0,
+    }
     assert summary["hotspots"][0] == where | {"seconds": pytest.approx(2, rel=0.2)}
     cli("report", tmp_path, "-o", tmp_path / "page.html")
-    assert DAWDLE in html.unescape((tmp_path / "page.html").read_text()).partition('class="flame"')[2]
+    assert (
+        DAWDLE in html.unescape((tmp_path / "page.html").read_text()).partition('class="flame"')[2]
+    )
     exported = json.loads(cli("export", tmp_path, "--to", "speedscope").stdout)
     [other] = (profile for profile in exported["profiles"] if profile["name"] == "other")
     assert sum(other["weights"]) == pytest.approx(other["endValue"])
@@ -68,7 +76,11 @@ def test_a_slow_collator_is_named_by_data_bound(tmp_path):
 def test_blocked_workers_are_told_from_busy_ones(tmp_path):
     summary = train(tmp_path, 35, collate=lambda rows: dawdle(0.1), num_workers=1)
     workers = summary["ranks"][0]["loader_workers"]
-    assert (workers["count"], workers["busy"] < 0.3, workers["private_bytes"] > 0) == (1, True, True)
+    assert (workers["count"], workers["busy"] < 0.3, workers["private_bytes"] > 0) == (
+        1,
+        True,
+        True,
+    )
     assert "blocked" in findings(summary)["data_bound"]["message"]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from typing import NamedTuple, Any
+from typing import Any, NamedTuple
 
 import torch
 

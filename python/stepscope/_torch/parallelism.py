@@ -59,7 +59,9 @@ def ranks_per_batch(models: Iterable[torch.nn.Module]) -> int:
 
 
 class Parallelism:
-    def __init__(self, recorder: Recorder, job: Job, memory: MemoryWatch, device: DeviceWatch) -> None:
+    def __init__(
+        self, recorder: Recorder, job: Job, memory: MemoryWatch, device: DeviceWatch
+    ) -> None:
         self.recorder = recorder
         self.collectives: CollectiveWatch | None = None
         self._job, self._memory, self._device = job, memory, device

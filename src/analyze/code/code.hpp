@@ -31,8 +31,8 @@ struct Hotspot {
   std::string phase{};
   int rank = 0;
   double seconds = 0;
-  Share usual{};   ///< In steady steps that did not stall,
-  Share steady{};  ///< and in all steady steps.
+  Share usual{};         ///< In steady steps that did not stall,
+  Share steady{};        ///< and in all steady steps.
   double stalled_s = 0;  ///< In steps that stalled.
   double mean_step = 0;  ///< Where in the run its time lies.
 };

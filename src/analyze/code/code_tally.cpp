@@ -59,8 +59,8 @@ void CodeTally::add(const store::StackNode& record) {
   } else if (origin == Origin::torch || origin == Origin::framework) {
     node.is_in_library = true;
     node.is_in_collective |= lies_in(*site, "/distributed/distributed_c10d");
-    node.is_in_model |= lies_in(*site, "/torch/nn/modules/") || lies_in(*site, "/torch/autograd/") ||
-                        lies_in(*site, "/torch/optim/");
+    node.is_in_model |= lies_in(*site, "/torch/nn/modules/") ||
+                        lies_in(*site, "/torch/autograd/") || lies_in(*site, "/torch/optim/");
   }
 }
 
@@ -101,7 +101,8 @@ void CodeTally::judge(std::int64_t step, StepKind kind) {
     const auto add_to = [&](Times& times) {
       const bool is_usual = kind == StepKind::usual;
       (is_usual ? times.usual_s : times.stalled_s) += seconds;
-      if (is_avoidable(sample)) (is_usual ? times.avoidable_s : times.stalled_avoidable_s) += seconds;
+      if (is_avoidable(sample))
+        (is_usual ? times.avoidable_s : times.stalled_avoidable_s) += seconds;
     };
     add_to(phases_[sample.phase]);
     if (const CodeSite* hot = nodes_[sample.node].hot) add_to(spots_[{sample.phase, hot}]);
@@ -116,16 +117,20 @@ std::vector<Hotspot> CodeTally::hotspots(
   for (const auto& [key, times] : spots_) {
     const Times& whole = phases_.at(key.first);
     // Most of startup is over before the first sample.
-    if (times.all_s <= 0 || key.first == store::id_of(Phase::startup) || key.first == store::id_of(Phase::shutdown)) continue;
+    if (times.all_s <= 0 || key.first == store::id_of(Phase::startup) ||
+        key.first == store::id_of(Phase::shutdown))
+      continue;
     const auto share = [](double all_s, double avoidable_s, double of_s) {
       return Hotspot::Share{all_s >= kLeastSampledS ? all_s / of_s : 0,
                             avoidable_s >= kLeastSampledS ? avoidable_s / of_s : 0};
     };
     const std::string phase = log.phase_name(key.first);
-    all.push_back({key.second, phase, log.process.rank, times.all_s / whole.all_s * phase_s(phase),
-                   share(times.usual_s, times.avoidable_s, whole.usual_s),
- share(times.usual_s + times.stalled_s, times.avoidable_s + times.stalled_avoidable_s, whole.usual_s + whole.stalled_s), times.stalled_s,
-                   times.by_step / times.all_s});
+    all.push_back(
+        {key.second, phase, log.process.rank, times.all_s / whole.all_s * phase_s(phase),
+         share(times.usual_s, times.avoidable_s, whole.usual_s),
+         share(times.usual_s + times.stalled_s, times.avoidable_s + times.stalled_avoidable_s,
+               whole.usual_s + whole.stalled_s),
+         times.stalled_s, times.by_step / times.all_s});
   }
   std::ranges::sort(all, [](const Hotspot& a, const Hotspot& b) {
     return std::tie(b.seconds, *a.site) < std::tie(a.seconds, *b.site);

@@ -92,7 +92,8 @@ std::map<std::string, double> extras_of(const Summary& summary) {
     if (!phase.inside_steps && !is_once) extras[phase.name] += phase.seconds / steps;
   }
   for (const store::CompileNote& compile : summary.compiles) {
-    if (!compile.reason.empty()) extras["compiling again"] += to_seconds(compile.duration_ns) / steps;
+    if (!compile.reason.empty())
+      extras["compiling again"] += to_seconds(compile.duration_ns) / steps;
   }
   return extras;
 }
@@ -105,13 +106,15 @@ std::optional<double> paid_s_of(const Summary& summary) {
 }
 
 /// Each name of either run that has any time, the one that grew most first.
-std::vector<Difference> by_growth(std::map<std::string, double> a, std::map<std::string, double> b) {
+std::vector<Difference> by_growth(std::map<std::string, double> a,
+                                  std::map<std::string, double> b) {
   for (const auto& [name, seconds] : a) b.try_emplace(name);
   std::vector<Difference> all;
   for (const auto& [name, seconds] : b) {
     if (seconds > 0 || a[name] > 0) all.push_back({name, a[name], seconds});
   }
-  std::ranges::stable_sort(all, std::greater(), [](const Difference& each) { return each.growth(); });
+  std::ranges::stable_sort(all, std::greater(),
+                           [](const Difference& each) { return each.growth(); });
   return all;
 }
 
@@ -133,7 +136,8 @@ std::map<std::string, double> functions_of(const Summary& summary) {
 }
 
 /// Only the lines that explain a good part of a real loss: samples are too few for small ones.
-std::vector<Difference> hotspots_that_grew(const Summary& a, const Summary& b, const Difference& paid) {
+std::vector<Difference> hotspots_that_grew(const Summary& a, const Summary& b,
+                                           const Difference& paid) {
   if (paid.change().value_or(0) < 0.1) return {};
   std::vector<Difference> grown = by_growth(functions_of(a), functions_of(b));
   std::erase_if(grown, [&](const Difference& spot) {
@@ -148,7 +152,8 @@ std::vector<Difference> hotspots_that_grew(const Summary& a, const Summary& b, c
 std::optional<Gate> extras_gate(const Comparison& comparison, const Summary& a, const Summary& b,
                                 double limit) {
   const steps::Figure* count = unit_of_work(a, b).second;
-  const double more_work = count != nullptr ? count_of(*count, b.steady) / count_of(*count, a.steady) : 1;
+  const double more_work =
+      count != nullptr ? count_of(*count, b.steady) / count_of(*count, a.steady) : 1;
   double growth_s = 0;
   for (const Difference& extra : comparison.extras_s) {
     growth_s += extra.b.value_or(0) - extra.a.value_or(0) * more_work;
@@ -157,7 +162,8 @@ std::optional<Gate> extras_gate(const Comparison& comparison, const Summary& a, 
   const double change = comparison.paid_s.b.value_or(0) / before_s - 1;
   if (change > limit && growth_s > limit * before_s &&
       growth_s * static_cast<double>(b.steps.count) >= kLeastExtraS) {
-    return Gate{"max_slowdown", "time with " + comparison.extras_s.front().name, limit, change, false};
+    return Gate{"max_slowdown", "time with " + comparison.extras_s.front().name, limit, change,
+                false};
   }
   return std::nullopt;
 }
@@ -239,8 +245,9 @@ Comparison compare(const Summary& a, const Summary& b, const Limits& limits) {
   result.hotspots_s = hotspots_that_grew(a, b, result.paid_s);
   if (limits.slowdown) {
     const Gate of_steps = slowdown_gate(a, b, *limits.slowdown);
-    result.gates.push_back(
-        of_steps.passed ? extras_gate(result, a, b, *limits.slowdown).value_or(of_steps) : of_steps);
+    result.gates.push_back(of_steps.passed
+                               ? extras_gate(result, a, b, *limits.slowdown).value_or(of_steps)
+                               : of_steps);
   }
   if (limits.memory_growth) {
     result.gates.push_back(memory_gate(result.peak_bytes, *limits.memory_growth));

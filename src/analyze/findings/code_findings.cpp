@@ -73,13 +73,14 @@ std::optional<Finding> slow_code(const Summary& summary) {
     return std::nullopt;
   }
   const Hotspot& spot = *function.longest_line;
-  return costing_time(
-      summary, "slow_code",
-      fmt::format("{} takes {} of a {} step, in {}.", spot.site->phrase(),
-                  format_seconds(function.step_s), format_seconds(rank->usual.step_s()), spot.phase),
-      cost_s,
-      {"Make that line faster, run it once in many steps, or move it to another thread or process."},
-      spot.phase);
+  return costing_time(summary, "slow_code",
+                      fmt::format("{} takes {} of a {} step, in {}.", spot.site->phrase(),
+                                  format_seconds(function.step_s),
+                                  format_seconds(rank->usual.step_s()), spot.phase),
+                      cost_s,
+                      {"Make that line faster, run it once in many steps, or move it to another "
+                       "thread or process."},
+                      spot.phase);
 }
 
 std::optional<Finding> gc_heavy(const Summary& summary) {

@@ -9,10 +9,36 @@ namespace stepscope::analyze {
 namespace {
 
 // Time that two kinds could claim goes to the earlier, so the narrower causes come first.
-constexpr std::array kKinds = {out_of_memory, hang, loss_not_finite, no_supervised_tokens, impossible_mfu,
-  gc_heavy, stalls, compile_heavy, slow_resume, checkpoint_heavy, evaluation_heavy, slowdown, straggler, data_bound, slow_code,
-  communication_bound, sync_heavy, needless_recompute, host_bound, throttling, slow_precision, slow_attention, padding, unfused, lost_work,
-  memory_growth, inactive_checkpointing, logits_dominate, activations_dominate, fragmentation};
+constexpr std::array kKinds = {out_of_memory,
+                               hang,
+                               loss_not_finite,
+                               no_supervised_tokens,
+                               impossible_mfu,
+                               gc_heavy,
+                               stalls,
+                               compile_heavy,
+                               slow_resume,
+                               checkpoint_heavy,
+                               evaluation_heavy,
+                               slowdown,
+                               straggler,
+                               data_bound,
+                               slow_code,
+                               communication_bound,
+                               sync_heavy,
+                               needless_recompute,
+                               host_bound,
+                               throttling,
+                               slow_precision,
+                               slow_attention,
+                               padding,
+                               unfused,
+                               lost_work,
+                               memory_growth,
+                               inactive_checkpointing,
+                               logits_dominate,
+                               activations_dominate,
+                               fragmentation};
 
 /// A Trainer whose arguments lack `setting` is older, and knows it by another name.
 struct Renamed {
@@ -69,8 +95,8 @@ class TimeBudget {
     if (phase != by_phase_.end()) phase->second -= cost_s;
     finding.cost_s = cost_s;
     finding.weight = whole_s_ > 0 ? cost_s / whole_s_ : 0;
-    finding.message += fmt::format(" That cost {}, {} of the training time.", format_seconds(cost_s),
-                                   format_percent(cost_s, whole_s_));
+    finding.message += fmt::format(" That cost {}, {} of the training time.",
+                                   format_seconds(cost_s), format_percent(cost_s, whole_s_));
     return true;
   }
 

@@ -14,8 +14,8 @@ namespace stepscope::analyze {
 /// Costliest first.
 std::vector<Finding> find_all(const Summary& summary);
 
-/// The training time that is not the model's, under the name of its largest phase. Nothing unless it
-/// is too much to call a run healthy.
+/// The training time that is not the model's, under the name of its largest phase. Nothing unless
+/// it is too much to call a run healthy.
 std::optional<PhaseTime> unexplained_time(const Summary& summary);
 
 /// Fewer steady steps than this say nothing about where time goes.
@@ -93,7 +93,8 @@ inline std::optional<int> rank_to_name(const Summary& summary, int rank) {
   return summary.world_size > 1 ? std::optional(rank) : std::nullopt;
 }
 
-/// " Most of it is in collate (train.py:31)." for a rank's usual steps; empty if no line stands out.
+/// " Most of it is in collate (train.py:31)." for a rank's usual steps; empty if no line stands
+/// out.
 std::string code_phrase(const RankSummary& rank, std::string_view phase);
 
 /// A finding that costs `cost_s` of the run's time, all of it in `phase` if that is given.

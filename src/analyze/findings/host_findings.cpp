@@ -45,8 +45,10 @@ Advice against_idling(const Summary& summary) {
       "Use a larger batch: it is nearly free until the device is busy, and there is memory for it. "
       "Or compile the model with torch.compile, which launches fewer kernels.",
       {{kTransformers,
-        "Raise per_device_train_batch_size, and lower gradient_accumulation_steps if it is above 1: "
-        "a larger batch is nearly free until the device is busy, and there is memory for it. Or set "
+        "Raise per_device_train_batch_size, and lower gradient_accumulation_steps if it is above "
+        "1: "
+        "a larger batch is nearly free until the device is busy, and there is memory for it. Or "
+        "set "
         "torch_compile=True."},
        {kTorchtune,
         "Raise batch_size: a larger batch is nearly free until the device is busy, and there is "

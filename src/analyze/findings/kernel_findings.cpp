@@ -101,7 +101,8 @@ std::optional<Scores> scores_of(const Summary& summary, const Peak& peak) {
 
 std::optional<Finding> slow_precision(const Summary& summary) {
   const store::Processor& processor = summary.devices.processor;
-  if (!is_judged(summary) || (processor.precision != "float32" && processor.precision != "tfloat32")) {
+  if (!is_judged(summary) ||
+      (processor.precision != "float32" && processor.precision != "tfloat32")) {
     return std::nullopt;
   }
   const auto own = steps::peak_rate_of(processor.device, processor.precision);
@@ -110,7 +111,8 @@ std::optional<Finding> slow_precision(const Summary& summary) {
   std::optional<double> share = profiled_share(summary, KernelClass::matmul);
   const bool is_profiled = share.has_value();
   const auto flops = summary.steady.derived.get(steps::Derived::own_flops);
-  if (!share && own && flops) share = steps::ratio(std::optional(*flops / *own), to_seconds(summary.steady.total_ns()));
+  if (!share && own && flops)
+    share = steps::ratio(std::optional(*flops / *own), to_seconds(summary.steady.total_ns()));
   if (!share || !own || !half) return std::nullopt;
   const double saved = std::min(*share, 1.0) * (1 - *own / *half);
   if (saved < 0.15) return std::nullopt;
@@ -143,7 +145,8 @@ std::optional<Finding> slow_attention(const Summary& summary) {
                                 slow_precision(summary);
   if (!scores || is_for_precision) return std::nullopt;
   const double memory_share = scores->bytes / std::max(static_cast<double>(peak.bytes), 1.0);
-  std::string message = scores->evidence + " A fused kernel never does, and is several times as fast.";
+  std::string message =
+      scores->evidence + " A fused kernel never does, and is several times as fast.";
   if (memory_share >= 0.1) {
     message += fmt::format(" Attention holds {}, {} of the peak.",
                            format_bytes(static_cast<std::int64_t>(std::min(scores->bytes, 1e18))),
@@ -151,8 +154,9 @@ std::optional<Finding> slow_attention(const Summary& summary) {
   }
   const std::optional<double> share = profiled_share(summary, KernelClass::elementwise);
   if (share) {
-    message += fmt::format(" In the profile, softmax and other elementwise kernels take {} of a step.",
-                           format_percent(*share, 1));
+    message +=
+        fmt::format(" In the profile, softmax and other elementwise kernels take {} of a step.",
+                    format_percent(*share, 1));
   }
   return Finding{
       .kind = "slow_attention",
@@ -160,7 +164,8 @@ std::optional<Finding> slow_attention(const Summary& summary) {
       .next_step = advice_for(
           summary,
           {"Use torch.nn.functional.scaled_dot_product_attention. If you do, its inputs make it "
-           "fall back on plain operators: torch.nn.attention.sdpa_kernel(FLASH_ATTENTION) says why.",
+           "fall back on plain operators: torch.nn.attention.sdpa_kernel(FLASH_ATTENTION) says "
+           "why.",
            {{kTransformers,
              "Load the model with attn_implementation=\"sdpa\" or \"flash_attention_2\", and leave "
              "output_attentions off."}}}),
@@ -187,18 +192,20 @@ std::optional<Finding> needless_recompute(const Summary& summary) {
   if (*fullness + more / limit > 0.8) return std::nullopt;
   // Backward runs most of forward again, and then does up to twice as much itself.
   const auto phase_s = [&](Phase phase) {
-    const auto on_device = summary.steady.figures.get(store::device_time_field(store::id_of(phase)));
+    const auto on_device =
+        summary.steady.figures.get(store::device_time_field(store::id_of(phase)));
     return summary.steady.mean_s(on_device.value_or(summary.steady.phase_ns(store::id_of(phase))));
   };
   const double again_s = 0.85 * std::min(phase_s(Phase::forward), phase_s(Phase::backward) / 2);
   if (again_s < 0.08 * summary.steady.step_s()) return std::nullopt;
   return costing_time(
       summary, "needless_recompute",
-      fmt::format("Gradient checkpointing runs forward twice, for about {} of a {} step, to save "
-                  "memory that is not short: {} of the device is in use at the peak, and without it "
-                  "that should stay under {}.",
-                  format_seconds(again_s), format_seconds(summary.steady.step_s()),
-                  format_percent(*fullness, 1), format_percent(*fullness + more / limit, 1)),
+      fmt::format(
+          "Gradient checkpointing runs forward twice, for about {} of a {} step, to save "
+          "memory that is not short: {} of the device is in use at the peak, and without it "
+          "that should stay under {}.",
+          format_seconds(again_s), format_seconds(summary.steady.step_s()),
+          format_percent(*fullness, 1), format_percent(*fullness + more / limit, 1)),
       again_s * static_cast<double>(summary.steps.count),
       {"Turn gradient checkpointing off.",
        {{kTransformers, "Set activation_checkpointing=False."},
@@ -216,7 +223,8 @@ std::optional<Finding> unfused(const Summary& summary) {
       summary, "unfused",
       fmt::format("Elementwise kernels take {} of the device's working time, and matrix products "
                   "{}. Each reads and writes whole tensors, and fusing them saves about half.",
-                  format_percent(share, 1), format_percent(kernels->share_of(KernelClass::matmul), 1)),
+                  format_percent(share, 1),
+                  format_percent(kernels->share_of(KernelClass::matmul), 1)),
       share * busy / 2 * steps_s(summary),
       {"Compile the model with torch.compile, or use fused kernels for its norms, activations and "
        "loss.",

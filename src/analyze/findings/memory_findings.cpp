@@ -163,7 +163,9 @@ std::optional<Finding> logits_dominate(const Summary& summary) {
 }
 
 std::optional<Finding> activations_dominate(const Summary& summary) {
-  if (!summary.memory.peak || has_plenty(summary) || slow_attention(summary) || inactive_checkpointing(summary)) return std::nullopt;
+  if (!summary.memory.peak || has_plenty(summary) || slow_attention(summary) ||
+      inactive_checkpointing(summary))
+    return std::nullopt;
   const Peak& peak = *summary.memory.peak;
   if (!peak.by_category) return std::nullopt;
   auto bytes = static_cast<double>((*peak.by_category)[store::index_of(Category::activations)]);

@@ -81,10 +81,11 @@ std::optional<Finding> slow_in(std::size_t id, const Summary& summary,
   const std::string evidence = fmt::format(
       "Rank {} on {} spends {} a step in {}, and the other ranks {}.{}{}", slow.rank->rank,
       slow.rank->host, format_seconds(slow.phase_s[id]), phases_of(summary)[id],
-      format_seconds(others.phase_s[id]), code_phrase(*slow.rank, phases_of(summary)[id]), waiting_phrase(summary, paces, slow.rank, excess_s));
-  Finding finding =
-      costing_time(summary, "straggler", evidence,
-                   excess_s * static_cast<double>(summary.steps.count), advice_for_slow(id), summary.devices.time ? "" : phases_of(summary)[id]);
+      format_seconds(others.phase_s[id]), code_phrase(*slow.rank, phases_of(summary)[id]),
+      waiting_phrase(summary, paces, slow.rank, excess_s));
+  Finding finding = costing_time(
+      summary, "straggler", evidence, excess_s * static_cast<double>(summary.steps.count),
+      advice_for_slow(id), summary.devices.time ? "" : phases_of(summary)[id]);
   finding.rank = slow.rank->rank;
   return finding;
 }

@@ -26,19 +26,23 @@ std::optional<Finding> impossible_mfu(const Summary& summary) {
   return Finding{
       .kind = "impossible_mfu",
       .message = fmt::format("MFU comes out at {:.0f}%, which cannot be: the peak rate is too low, "
-                             "or the FLOPs are too many.", 100 * mfu),
-      .next_step = "Give peak_flops in FLOP/s for one device, such as 989e12, in the precision of "
-                   "the matrix products. Until then, do not go by MFU.",
+                             "or the FLOPs are too many.",
+                             100 * mfu),
+      .next_step =
+          "Give peak_flops in FLOP/s for one device, such as 989e12, in the precision of "
+          "the matrix products. Until then, do not go by MFU.",
       .weight = 0.05};
 }
 
 std::optional<Finding> inactive_checkpointing(const Summary& summary) {
   if (summary.traits.or_zero(store::Trait::idle_checkpointing) == 0) return std::nullopt;
   return Finding{.kind = "inactive_checkpointing",
-                 .message = "Gradient checkpointing is set but has no effect, because the model "
-                            "trains in eval mode. Every activation is kept.",
-                 .next_step = "Call model.train() before training: from_pretrained returns a model "
-                              "in eval mode. That also turns its dropout on.",
+                 .message =
+                     "Gradient checkpointing is set but has no effect, because the model "
+                     "trains in eval mode. Every activation is kept.",
+                 .next_step =
+                     "Call model.train() before training: from_pretrained returns a model "
+                     "in eval mode. That also turns its dropout on.",
                  .weight = 0.5};
 }
 

@@ -84,13 +84,16 @@ std::string_view phase_that_grew(const Summary& summary, Steps early, Steps late
 
 /// `phase`, if the other phases stayed much as they were.
 std::string_view phase_of_all(std::string_view phase, Steps early, Steps late) {
-  const auto growth = [&](auto figure) { return median(each(late, figure)) - median(each(early, figure)); };
+  const auto growth = [&](auto figure) {
+    return median(each(late, figure)) - median(each(early, figure));
+  };
   const double own_s = growth([phase](const StepRow& step) { return step.phase_s(phase); });
   return own_s >= 0.85 * growth(&StepRow::step_s) ? phase : "";
 }
 
 /// The longest hot spot whose time lies late in the run, and is enough to be the cause.
-std::string code_that_grew(const Summary& summary, std::string_view phase, Steps steady, double cost_s) {
+std::string code_that_grew(const Summary& summary, std::string_view phase, Steps steady,
+                           double cost_s) {
   const auto first = static_cast<double>(steady.front()->number);
   const double late = first + 0.55 * (static_cast<double>(steady.back()->number) - first);
   for (const Hotspot& spot : hotspots_of(summary)) {
@@ -122,7 +125,8 @@ std::optional<Finding> slowdown(const Summary& summary) {
   std::vector<const StepRow*> steady;
   for (const StepRow& step : summary.steady_series) {
     // In a long run a part holds many steps, and a stall is little of it.
-    const bool is_stall = step.steps == 1 && std::ranges::count(summary.stalls.steps, step.number) > 0;
+    const bool is_stall =
+        step.steps == 1 && std::ranges::count(summary.stalls.steps, step.number) > 0;
     if (step.outcome != store::StepOutcome::skipped && !is_stall) steady.push_back(&step);
   }
   if (steady.size() < 2 * kFewestSteps) return std::nullopt;
@@ -156,8 +160,8 @@ std::optional<Finding> slowdown(const Summary& summary) {
       summary, "slowdown",
       fmt::format("Step time {} from {} to {}, from step {} on, most of it in {}{}.",
                   change.is_gradual ? "drifted" : "jumped", format_seconds(before_s),
-                  format_seconds(median(each(late, &StepRow::step_s))), slow.front()->number,
-                  phase, code_that_grew(summary, phase, steady, cost_s)),
+                  format_seconds(median(each(late, &StepRow::step_s))), slow.front()->number, phase,
+                  code_that_grew(summary, phase, steady, cost_s)),
       cost_s, advice_on_phase(phase), summary.devices.time ? "" : phase_of_all(phase, early, late));
 }
 

@@ -24,7 +24,8 @@ Culprit culprit_of(const Summary& summary) {
   for (const RankSummary& rank : summary.ranks) {
     if (rank.stalled.steps == 0 || rank.usual.steps == 0) continue;
     const auto own_s = [&](const StepRow& steps, std::size_t id) {
-      const auto built_in = static_cast<store::PhaseId>(std::min<std::size_t>(id, store::id_of(Phase::other)));
+      const auto built_in =
+          static_cast<store::PhaseId>(std::min<std::size_t>(id, store::id_of(Phase::other)));
       return steps.phase_s(phases[id]) -
              steps.mean_s(steps.communication.or_zero(store::exposed_field(built_in)));
     };
@@ -56,7 +57,8 @@ std::string steps_phrase(const Stalls& stalls) {
     text += fmt::format(" and {} more", format_count(stalls.count - std::ssize(listed)));
   }
   text += " stalled";
-  if (const auto period = period_of(stalls.steps)) text += fmt::format(", every {} steps,", *period);
+  if (const auto period = period_of(stalls.steps))
+    text += fmt::format(", every {} steps,", *period);
   return text;
 }
 

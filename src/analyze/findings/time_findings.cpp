@@ -64,8 +64,8 @@ std::optional<DataWait> wait_on_device(const Devices& devices) {
 }
 
 std::string workers_phrase(const LoaderUse& loader, double busy) {
-  return fmt::format(" The loader's {} ran for {} of the time{}.", counted(loader.workers, "worker"),
-                     format_percent(std::min(busy, 1.0), 1),
+  return fmt::format(" The loader's {} ran for {} of the time{}.",
+                     counted(loader.workers, "worker"), format_percent(std::min(busy, 1.0), 1),
                      busy < 0.5 ? ", and else were blocked, as on a disk or a network" : "");
 }
 
@@ -96,7 +96,8 @@ std::optional<Finding> data_bound(const Summary& summary) {
        "examples ahead of training.",
        {{kTransformers,
          "Raise dataloader_num_workers and set dataloader_persistent_workers=True, or tokenize "
-         "ahead of training with dataset.map."}}}, devices.time ? "" : "data");
+         "ahead of training with dataset.map."}}},
+      devices.time ? "" : "data");
 }
 
 std::optional<Finding> padding(const Summary& summary) {

@@ -28,7 +28,8 @@ std::optional<TransformerShape> transformer_shape_of(const Summary& summary) {
   const TransformerShape shape{
       .layers = size({"num_hidden_layers", "n_layer"}),
       .hidden = hidden,
-      .intermediate = std::max(dense > 0 ? dense : 4 * hidden, expert * size({"num_experts_per_tok"})),
+      .intermediate =
+          std::max(dense > 0 ? dense : 4 * hidden, expert * size({"num_experts_per_tok"})),
       .heads = size({"num_attention_heads", "n_head"}),
       .sequence = *sequence,
       .tokens = peak->step_slots / peak->micro_batches,

@@ -87,8 +87,9 @@ class TraceHandler final : public Json::json_sax_t {
     const bool has_ended = what.find("end of input") != std::string_view::npos ||
                            what.find("missing closing quote") != std::string_view::npos;
     if (depth_ == 0 && !has_events) throw Error("it is not JSON");
-    throw Error(has_ended ? "it is cut short; wait until the profiler has written all of it"
-                          : "it is damaged at byte " + format_count(static_cast<std::int64_t>(position)));
+    throw Error(has_ended
+                    ? "it is cut short; wait until the profiler has written all of it"
+                    : "it is damaged at byte " + format_count(static_cast<std::int64_t>(position)));
   }
 
  private:
@@ -103,7 +104,9 @@ class TraceHandler final : public Json::json_sax_t {
   template <class Number>
   bool number(Number given) {
     const auto value = static_cast<long double>(given);
-    const auto id = [value] { return static_cast<std::uint32_t>(std::fmod(std::abs(value), 0x1p32L)); };
+    const auto id = [value] {
+      return static_cast<std::uint32_t>(std::fmod(std::abs(value), 0x1p32L));
+    };
     if (is_in_event(0)) {
       if (key_ == "ts") event_.start_us = value;
       if (key_ == "dur") event_.duration_us = value;
@@ -124,7 +127,8 @@ class TraceHandler final : public Json::json_sax_t {
     const std::int64_t start_ns = std::llround(*event_.start_us * 1000);
     const std::int64_t ns = std::llround(std::min(*event_.duration_us, 1e9L) * 1000);
     std::string& category = event_.category;  // Early versions of torch used capitals.
-    std::ranges::transform(category, category.begin(), [](unsigned char c) { return std::tolower(c); });
+    std::ranges::transform(category, category.begin(),
+                           [](unsigned char c) { return std::tolower(c); });
     constexpr std::string_view kStep = "ProfilerStep#";
     const std::string& name = event_.name;
     const bool is_on_host = category == "cpu_op" || category == "operator";
@@ -137,8 +141,8 @@ class TraceHandler final : public Json::json_sax_t {
       std::uint32_t number = 0;
       std::from_chars(name.data() + kStep.size(), name.data() + name.size(), number);
       timeline.add_step(std::int64_t{number} + 1, start_ns);
-    } else if (is_on_host ||
-               (is_annotation && (name.starts_with("Optimizer.step") || name.starts_with("gloo:")))) {
+    } else if (is_on_host || (is_annotation &&
+                              (name.starts_with("Optimizer.step") || name.starts_with("gloo:")))) {
       timeline.add_operator(name, start_ns, ns, event_.thread);
     }
   }

@@ -24,8 +24,9 @@ constexpr auto kKernelRules = std::to_array<Rule>({
     {KernelClass::elementwise, "triton_poi_ triton_red_ triton_per_ elementwise_kernel"},
     {KernelClass::attention, "flash fmha sdpa attention attn cudnn::fusion bwd_kernel_d"},
     {KernelClass::optimizer, "multi_tensor_apply triton_for_ adam koptimizer lpnorm_cleanup"},
-    {KernelClass::matmul, "gemm gemv nvjet cutlass xmma cijk_ splitkreduce matmul triton_tem_ "
-                          "triton_mm marlin cublas wgrad dgrad fprop conv1d conv2d convolve"},
+    {KernelClass::matmul,
+     "gemm gemv nvjet cutlass xmma cijk_ splitkreduce matmul triton_tem_ "
+     "triton_mm marlin cublas wgrad dgrad fprop conv1d conv2d convolve"},
     {KernelClass::copy, "memcpy memset catarraybatchedcopy"},
     {KernelClass::elementwise,
      "elementwise reduce softmax norm loss cross_entropy dropout gelu silu glu rope rotary "
@@ -39,8 +40,9 @@ constexpr auto kOperatorRules = std::to_array<Rule>({
     {KernelClass::attention, "attention"},
     {KernelClass::matmul, "::mm$ addmm bmm matmul linear ::mv$ addmv ::dot$ conv _mm$ mkldnn_rnn"},
     {KernelClass::copy, "::copy_$ ::to$ _to_copy ::cat$ ::stack$ ::clone$ ::contiguous$"},
-    {KernelClass::other, "embedding index gather scatter sort topk empty view reshape strided "
-                         "transpose ::t$ slice select expand squeeze detach permute ::item$ resolve"},
+    {KernelClass::other,
+     "embedding index gather scatter sort topk empty view reshape strided "
+     "transpose ::t$ slice select expand squeeze detach permute ::item$ resolve"},
     {KernelClass::elementwise, "aten::"},
 });
 

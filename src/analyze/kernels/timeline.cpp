@@ -50,9 +50,11 @@ class Timeline::Tally {
     note_.span_ns = last_ns_ - first_ns_;
     std::vector<store::KernelUse> uses;
     uses.reserve(by_name_.size());
-    for (const auto& [name, use] : by_name_) uses.push_back({names[name].text, use.second, use.first});
+    for (const auto& [name, use] : by_name_)
+      uses.push_back({names[name].text, use.second, use.first});
     std::ranges::stable_sort(uses, std::greater(), &store::KernelUse::ns);
-    note_.top.assign(uses.begin(), uses.begin() + std::min<std::ptrdiff_t>(std::ssize(uses), kTopKernels));
+    note_.top.assign(uses.begin(),
+                     uses.begin() + std::min<std::ptrdiff_t>(std::ssize(uses), kTopKernels));
     return std::move(note_);
   }
 

@@ -54,7 +54,8 @@ void SteadySampler::match() {
       stretches_.pop_front();
       continue;
     }
-    if (sample.time_ns >= stretches_.front().begin_ns) picked_.add(sample.percent, sample.is_shared);
+    if (sample.time_ns >= stretches_.front().begin_ns)
+      picked_.add(sample.percent, sample.is_shared);
     samples_.pop_front();
   }
 }

@@ -90,8 +90,8 @@ double Throttling::total_s() const {
   return std::accumulate(by_cause_s.begin(), by_cause_s.end(), 0.0);
 }
 
-// Other ranks often leave a context of some hundred MiB on a device that they do not use. Where NVML
-// does not tell processes apart, our own context and NCCL's buffers are in the rest too.
+// Other ranks often leave a context of some hundred MiB on a device that they do not use. Where
+// NVML does not tell processes apart, our own context and NCCL's buffers are in the rest too.
 bool is_shared(const store::DeviceSample& sample) {
   constexpr double kGibibyte = 1 << 30;
   const auto bytes = [&](DeviceField field) {

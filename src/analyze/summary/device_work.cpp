@@ -8,7 +8,8 @@ namespace stepscope::analyze {
 
 double Profile::all_classes_s() const {
   double seconds = 0;
-  for (const std::int64_t ns : note.by_class_ns) seconds += to_seconds(std::max<std::int64_t>(ns, 0));
+  for (const std::int64_t ns : note.by_class_ns)
+    seconds += to_seconds(std::max<std::int64_t>(ns, 0));
   return seconds;
 }
 

@@ -78,8 +78,8 @@ struct DeviceUse {
   store::Device identity;
   std::optional<std::int64_t> index;
   std::optional<DeviceTime> time;
-  DevicePace pace;          ///< Without stalls, if those are rare.
-  DevicePace steady_pace;  ///< With them.
+  DevicePace pace;                                     ///< Without stalls, if those are rare.
+  DevicePace steady_pace;                              ///< With them.
   std::optional<std::int64_t> reserved_bytes;          ///< At its peak.
   std::optional<MemoryHolders> holders;                ///< When the most was reserved.
   std::map<int, FailedAllocation> failed_allocations;  ///< The last of each attempt, by its number.
@@ -97,8 +97,8 @@ struct Devices {
   std::map<int, DeviceTime> attempts;  ///< By the attempt's number.
   std::map<int, DeviceUse> ranks;
   std::optional<std::int64_t> reserved_bytes;  ///< The most of any rank.
-  std::optional<double> busy;  ///< The share of a steady step in which kernels run.
-  store::Processor processor;  ///< Of the lowest rank.
+  std::optional<double> busy;                  ///< The share of a steady step in which kernels run.
+  store::Processor processor;                  ///< Of the lowest rank.
   std::optional<store::WaitSiteNote> wait_site;
 
   /// Null if that rank trained on the CPU.

@@ -63,13 +63,13 @@ std::optional<MemoryGrowth> tensor_growth(const ProcessTally& process) {
 }
 
 /// The C allocator keeps freed memory for a while, so this needs far more evidence.
-std::optional<MemoryGrowth> resident_growth(const ProcessTally& process, const Downsampled<Floor>& all) {
+std::optional<MemoryGrowth> resident_growth(const ProcessTally& process,
+                                            const Downsampled<Floor>& all) {
   constexpr std::size_t kFewestSamples = 60;
   if (process.log().completed_steps < 20 || !process.first_steady) return std::nullopt;
   const auto [first_step, first_ns] = *process.first_steady;
   const auto [last_step, last_ns] = process.last_start;
-  const std::vector<Floor> floors =
-      floors_between(all, to_seconds(first_ns), to_seconds(last_ns));
+  const std::vector<Floor> floors = floors_between(all, to_seconds(first_ns), to_seconds(last_ns));
   const bool has_enough = floors.size() * all.stride() >= kFewestSamples;
   const auto rise = has_enough ? steady_rise(floors) : std::nullopt;
   if (!rise || last_step <= first_step) return std::nullopt;

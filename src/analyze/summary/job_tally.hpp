@@ -41,7 +41,7 @@ class JobTally {
   Quantiles seconds_;
   Downsampled<StepRow, &StepRow::add_steps> steady_{kMostParts};
   std::deque<StepRow> latest_;
-  Waiting steady_waiting_;  ///< With the stalls.
+  Waiting steady_waiting_;      ///< With the stalls.
   steps::SteadyFilter filter_;  ///< These four are of the attempt.
   StallFilter stalls_;
   Quantiles attempt_seconds_;

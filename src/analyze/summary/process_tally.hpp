@@ -35,7 +35,11 @@ class ProcessTally : public steps::RankLog {
  public:
   /// The rank and its device go on from their earlier attempts.
   ProcessTally(const store::LogFile& file, RankSummary& rank, DeviceUse& device, CodeSites& sites)
-      : RankLog(file), code(sites, file.rank == 0), rank_(rank), device_(device), sampler_(device.busy) {}
+      : RankLog(file),
+        code(sites, file.rank == 0),
+        rank_(rank),
+        device_(device),
+        sampler_(device.busy) {}
 
   CodeTally code;
   StepRow total = StepRow::none();  ///< Of all steps, unfinished ones too.

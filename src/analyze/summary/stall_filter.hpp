@@ -25,7 +25,8 @@ class StallFilter {
     constexpr std::size_t kMostInARow = 3;
     const double seconds = row.step_s();
     if (pace_s_ <= 0 || seconds < pace_s_ / 2) follow(row, 1);
-    if (seconds < pace_s_ + kLeastExcessS || seconds < 2 * pace_s_ * std::max(size_of(row) / size_, 1.0)) {
+    if (seconds < pace_s_ + kLeastExcessS ||
+        seconds < 2 * pace_s_ * std::max(size_of(row) / size_, 1.0)) {
       finish(visit);
       follow(row, 0.125);
       return visit(row, 0.0);

@@ -52,8 +52,8 @@ class Summarizer {
     std::deque<ProcessTally> processes;
     std::vector<steps::RankLog*> logs;
     for (const store::LogFile& file : files) {
-      logs.push_back(
-          &processes.emplace_back(file, ranks_[file.rank], summary_.devices.ranks[file.rank], *summary_.sites));
+      logs.push_back(&processes.emplace_back(file, ranks_[file.rank],
+                                             summary_.devices.ranks[file.rank], *summary_.sites));
     }
     steps::join_ranks(logs, [&](const StepRow& step) { job_.add(step, attempt); });
 
@@ -113,8 +113,8 @@ class Summarizer {
   /// A line that an earlier attempt had too gets its time added, and keeps the later shares.
   void add_code(RankSummary& rank, const ProcessTally& process, const Time& time) {
     has_stacks_ |= process.code.has_samples();
-    std::vector<Hotspot> spots =
-        process.code.hotspots(process.log(), [&time](std::string_view name) { return time.of(name); });
+    std::vector<Hotspot> spots = process.code.hotspots(
+        process.log(), [&time](std::string_view name) { return time.of(name); });
     for (const Hotspot& earlier : rank.hotspots) {
       const auto same = std::ranges::find_if(spots, [&earlier](const Hotspot& spot) {
         return spot.site == earlier.site && spot.phase == earlier.phase;
@@ -230,7 +230,8 @@ class Summarizer {
 
 }  // namespace
 
-Summary summarize(const store::RunFiles& run, const StepVisitor& visit, std::vector<Profile> traced) {
+Summary summarize(const store::RunFiles& run, const StepVisitor& visit,
+                  std::vector<Profile> traced) {
   const std::vector<store::LogFile> files = store::list_logs(run);
   if (files.empty()) {
     throw Error("'" + run.directory().string() +

@@ -258,7 +258,7 @@ struct Finding {
   std::optional<int> rank{};
   std::optional<double> cost_s{};
   std::optional<std::int64_t> cost_bytes{};
-  std::string phase{};  ///< Of all of `cost_s`, if it lies in one.
+  std::string phase{};       ///< Of all of `cost_s`, if it lies in one.
   bool states_cost = false;  ///< Whether the message is to end with that cost.
   double weight = 0;  ///< Orders findings: the share of the run's time or memory that is at stake.
 };
@@ -291,8 +291,8 @@ struct Summary {
   std::vector<int> missing_ranks;          ///< Those with no log of the last attempt.
   std::vector<CollectiveUse> collectives;  ///< Means over ranks.
   StepCounts steps;
-  /// The steps after warm-up that were not scanned or profiled, added up over ranks; and the same one by one,
-  /// or a few thousand stretches of them.
+  /// The steps after warm-up that were not scanned or profiled, added up over ranks; and the same
+  /// one by one, or a few thousand stretches of them.
   StepRow steady = StepRow::none();
   std::vector<StepRow> steady_series;
   std::vector<StepRow> latest_steps;  ///< Up to a hundred.
@@ -300,8 +300,8 @@ struct Summary {
   Waiting waiting;
   /// Where stalls are not rare, they are how the job works: then this is empty, and they are usual.
   Stalls stalls;
-  std::shared_ptr<class CodeSites> sites;  ///< Owns every CodeSite that is pointed to.
-  std::vector<SampledStack> stacks;        ///< Of rank 0.
+  std::shared_ptr<class CodeSites> sites;    ///< Owns every CodeSite that is pointed to.
+  std::vector<SampledStack> stacks;          ///< Of rank 0.
   std::vector<store::CompileNote> compiles;  ///< Of the lowest rank.
   std::optional<double> elapsed_s;
   Throughput throughput;
@@ -351,9 +351,9 @@ std::optional<KernelMix> kernel_mix_of(const Summary& summary);
 
 /// The host's waits for the device.
 struct DeviceWaits {
-  double per_step = 0;    ///< In a steady step, on the mean rank.
-  double step_s = 0;      ///< Their time in such a step,
-  double seconds = 0;     ///< and in all steady steps.
+  double per_step = 0;  ///< In a steady step, on the mean rank.
+  double step_s = 0;    ///< Their time in such a step,
+  double seconds = 0;   ///< and in all steady steps.
 };
 
 std::optional<DeviceWaits> device_waits_of(const Summary& summary);

@@ -109,7 +109,8 @@ void merge_ranks(Throughput& total, std::int64_t ranks, std::int64_t ranks_per_b
   const auto count = static_cast<double>(ranks);
   time.wall_s /= count;
   for (PhaseTime& phase : time.phases) phase.seconds /= count;
-  for (std::optional<double>* seconds : {&time.communication_s, &time.exposed_communication_s, &time.gc_s}) {
+  for (std::optional<double>* seconds :
+       {&time.communication_s, &time.exposed_communication_s, &time.gc_s}) {
     if (*seconds) **seconds /= count;
   }
   TokenCounts& counts = total.counts;

@@ -59,8 +59,10 @@ std::string comparison_json(const Comparison& comparison) {
   }
   json["paid_s"] = difference_json(comparison.paid_s);
   json["extras_s"] = json["hotspots_s"] = Json::object();
-  for (const Difference& extra : comparison.extras_s) json["extras_s"][extra.name] = difference_json(extra);
-  for (const Difference& spot : comparison.hotspots_s) json["hotspots_s"][spot.name] = difference_json(spot);
+  for (const Difference& extra : comparison.extras_s)
+    json["extras_s"][extra.name] = difference_json(extra);
+  for (const Difference& spot : comparison.hotspots_s)
+    json["hotspots_s"][spot.name] = difference_json(spot);
   for (const Difference& part : comparison.at_peak_bytes) {
     json["at_peak_bytes"][part.name] = bytes_json(part);
   }

@@ -17,12 +17,17 @@ void write_speedscope(const steps::RunFiles& run, TextSink& out) {
     Json sample = Json::array();
     for (const analyze::CodeSite* site : stack.sites) {
       const auto [known, is_new] = indices.try_emplace(site, frames.size());
-      if (is_new) frames.push_back({{"name", site->function}, {"file", site->file}, {"line", site->line}});
+      if (is_new)
+        frames.push_back({{"name", site->function}, {"file", site->file}, {"line", site->line}});
       sample.push_back(known->second);
     }
     Json& profile = by_phase[stack.phase];
     if (profile.is_null()) {
-      profile = {{"type", "sampled"}, {"name", stack.phase}, {"unit", "seconds"}, {"startValue", 0}, {"endValue", 0.0}};
+      profile = {{"type", "sampled"},
+                 {"name", stack.phase},
+                 {"unit", "seconds"},
+                 {"startValue", 0},
+                 {"endValue", 0.0}};
     }
     profile["endValue"] = profile["endValue"].get<double>() + stack.seconds;
     profile["samples"].push_back(std::move(sample));

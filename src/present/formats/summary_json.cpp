@@ -239,7 +239,9 @@ Json hotspot_json(const analyze::Hotspot& spot) {
 }
 
 Json loader_json(const analyze::LoaderUse& use) {
-  return {{"count", use.workers}, {"private_bytes", use.private_bytes}, {"busy", or_null(use.busy.value())}};
+  return {{"count", use.workers},
+          {"private_bytes", use.private_bytes},
+          {"busy", or_null(use.busy.value())}};
 }
 
 Json rank_json(const analyze::RankSummary& rank, const analyze::DeviceUse* use) {
@@ -318,7 +320,9 @@ std::string summary_json(const analyze::Summary& summary) {
   json["scans"] = list_of(summary.scans, scan_json);
   json["hotspots"] = list_of(hotspots_of(summary), hotspot_json);
   json["compiles"] = list_of(summary.compiles, [](const auto& compile) {
-    return Json{{"step", compile.step}, {"seconds", to_seconds(compile.duration_ns)}, {"reason", text_or_null(compile.reason)}};
+    return Json{{"step", compile.step},
+                {"seconds", to_seconds(compile.duration_ns)},
+                {"reason", text_or_null(compile.reason)}};
   });
   json["device_waits"] = waits_json(summary);
   json["profiles"] = list_of(summary.profiles, profile_json);

@@ -49,17 +49,19 @@ std::string flame_card(const Summary& summary) {
     Origin last = Origin::user;
     for (const analyze::CodeSite* site : stack.sites) {
       const Origin origin = origin_of(site->file);
-      if (std::exchange(last, origin) != Origin::user && origin != Origin::user && site != stack.sites.back()) {
+      if (std::exchange(last, origin) != Origin::user && origin != Origin::user &&
+          site != stack.sites.back()) {
         continue;
       }
-      flame = &flame->add(site->phrase(), origin == Origin::user ? "activations" : "other", stack.seconds);
+      flame = &flame->add(site->phrase(), origin == Origin::user ? "activations" : "other",
+                          stack.seconds);
     }
   }
   if (root.seconds < 1) return {};
-  return html::card(
-      "Where in the code the time went",
-      "Samples of rank 0's Python stack, by phase. Your own lines are orange.",
-      R"(<div class="flame">)" + flames_html(root.callees, root.seconds, root.seconds / 250) + "</div>");
+  return html::card("Where in the code the time went",
+                    "Samples of rank 0's Python stack, by phase. Your own lines are orange.",
+                    R"(<div class="flame">)" +
+                        flames_html(root.callees, root.seconds, root.seconds / 250) + "</div>");
 }
 
 }  // namespace stepscope::present

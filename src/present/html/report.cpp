@@ -106,7 +106,8 @@ std::string section(std::string_view title, const std::string& body) {
 
 std::string report_html(const steps::RunFiles& run, std::vector<analyze::Profile> traced) {
   StepSeries series;
-  const Summary summary = analyze::summarize(run, std::bind_front(&StepSeries::add, &series), std::move(traced));
+  const Summary summary =
+      analyze::summarize(run, std::bind_front(&StepSeries::add, &series), std::move(traced));
   return fmt::format(
       R"(<!doctype html>
 <html lang="en"><head><meta charset="utf-8">

@@ -100,7 +100,7 @@ std::string device_time_card(const analyze::DeviceTime& time) {
 }
 
 std::string profile_card(const Summary& summary) {
-  constexpr std::array kColors = {"forward", "backward", "activations", "optimizer",
+  constexpr std::array kColors = {"forward",    "backward",   "activations", "optimizer",
                                   "evaluation", "checkpoint", "startup"};
   static_assert(kColors.size() == steps::kKernelClassNames.size());
   const analyze::Profile* profile = main_profile(summary);
@@ -117,7 +117,8 @@ std::string profile_card(const Summary& summary) {
   const double step_s = note.step > 0 && summary.steady.steps > 0 ? summary.steady.step_s()
                                                                   : to_seconds(note.span_ns);
   const double idle_s = std::max(step_s - to_seconds(note.busy_ns), 0.0);
-  parts.push_back({note.is_of_device ? "idle" : "outside operators", "other", idle_s, format_seconds(idle_s)});
+  parts.push_back(
+      {note.is_of_device ? "idle" : "outside operators", "other", idle_s, format_seconds(idle_s)});
   std::vector<std::vector<std::string>> rows;
   rows.reserve(note.top.size());
   for (const steps::KernelUse& use : note.top) {
@@ -241,10 +242,12 @@ std::string modules_card(const Summary& summary, const analyze::Scan& scan) {
                                        {"backward", "backward", use.backward_s, backward}},
                                       longest_s)});
   }
-  return card(fmt::format("Modules in step {}", scan.step),
-              std::string("Each without its children. Repeated layers are added up.") +
- (summary.devices.ranks.empty() ? "" : " Times are the host's, which launches the kernels."),
-              html::table("lrrrw", {"module", "at peak", "forward", "backward", ""}, rows));
+  return card(
+      fmt::format("Modules in step {}", scan.step),
+      std::string("Each without its children. Repeated layers are added up.") +
+          (summary.devices.ranks.empty() ? ""
+                                         : " Times are the host's, which launches the kernels."),
+      html::table("lrrrw", {"module", "at peak", "forward", "backward", ""}, rows));
 }
 
 std::string collectives_card(const Summary& summary) {
@@ -271,8 +274,10 @@ std::string time_html(const Summary& summary, const StepSeries& series) {
   const std::vector<html::Part> parts = parts_of(time);
   return card("Where the wall time went", "",
               html::stacked_bar(parts, time.wall_s) + legend(parts, time.wall_s)) +
-         (summary.devices.time ? device_time_card(*summary.devices.time) : "") + profile_card(summary) +
-         side_by_side(phases_card(summary, series) + rate_card(summary, series)) + flame_card(summary);
+         (summary.devices.time ? device_time_card(*summary.devices.time) : "") +
+         profile_card(summary) +
+         side_by_side(phases_card(summary, series) + rate_card(summary, series)) +
+         flame_card(summary);
 }
 
 std::string memory_html(const Summary& summary, const StepSeries& series) {

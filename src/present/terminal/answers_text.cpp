@@ -76,8 +76,9 @@ std::string largest_section(const Summary& summary, bool color) {
 std::string modules_section(const Summary& summary, bool color) {
   const analyze::Scan* scan = main_scan(summary);
   if (scan == nullptr || scan->modules.empty()) return {};
-  Table table("lrrr",
-              {fmt::format("Modules in step {}{}", scan->step, summary.devices.ranks.empty() ? "" : ", in host time"), "forward", "backward", "at peak"});
+  Table table("lrrr", {fmt::format("Modules in step {}{}", scan->step,
+                                   summary.devices.ranks.empty() ? "" : ", in host time"),
+                       "forward", "backward", "at peak"});
   for (const ModuleUse& use : costliest_modules(*scan, kModulesListed)) {
     table.add({{"  " + (use.name.empty() ? "(no module)" : use.name)},
                {format_seconds(use.forward_s)},

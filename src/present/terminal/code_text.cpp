@@ -57,8 +57,10 @@ std::string last_stacks_section(const Summary& summary, bool color) {
   std::map<Stack, std::vector<int>> by_stack;
   for (const analyze::RankSummary& rank : summary.ranks) {
     // An exception has its own traceback, which is exact.
-    const bool was_cut_off = rank.state.status == Status::killed || rank.state.status == Status::terminated;
-    if (!rank.state.stack.empty() && (was_cut_off || (hangs && rank.state.status != Status::finished))) {
+    const bool was_cut_off =
+        rank.state.status == Status::killed || rank.state.status == Status::terminated;
+    if (!rank.state.stack.empty() &&
+        (was_cut_off || (hangs && rank.state.status != Status::finished))) {
       by_stack[own_frames_of(rank.state.stack)].push_back(rank.rank);
     }
   }
@@ -71,7 +73,8 @@ std::string last_stacks_section(const Summary& summary, bool color) {
   std::string text = paint("Last stacks", Style::bold, color) + "\n";
   for (std::size_t i = 0; i < std::min(groups.size(), kMostGroups); ++i) {
     if (summary.world_size > 1) text += "  " + ranks_phrase(groups[i].second) + "\n";
-    for (const analyze::CodeSite* site : groups[i].first) text += "    " + printable(site->phrase()) + "\n";
+    for (const analyze::CodeSite* site : groups[i].first)
+      text += "    " + printable(site->phrase()) + "\n";
   }
   if (groups.size() > kMostGroups) {
     text += fmt::format("  and {} more; --json has each rank's\n", groups.size() - kMostGroups);

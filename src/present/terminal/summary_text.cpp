@@ -34,7 +34,8 @@ std::string steady_line(const Summary& summary, bool color) {
   }
   text += format_seconds(steady.step_s()) + " a step, ";
   if (const auto mfu = steps::kMfu.of_job(steady)) text += "MFU " + format_share(*mfu, 1) + ", ";
-  if (const auto busy = summary.devices.busy) text += "device busy " + format_percent(*busy, 1) + ", ";
+  if (const auto busy = summary.devices.busy)
+    text += "device busy " + format_percent(*busy, 1) + ", ";
   return text + "over " + counted(steady.steps, "step") + " after warm-up\n";
 }
 
@@ -199,9 +200,10 @@ std::string shell_word(const std::filesystem::path& path) {
 std::string summary_text(const Summary& summary, bool color) {
   std::string text = summary_heading(summary, color);
   for (const auto section :
-       {findings_section, last_stacks_section, last_seen_section, time_section, hotspots_section, tokens_section, flops_section,
-        memory_section, largest_section, modules_section, devices_section, profile_section, attempts_section,
-        collectives_section, ranks_section, artifacts_section, gaps_section}) {
+       {findings_section, last_stacks_section, last_seen_section, time_section, hotspots_section,
+        tokens_section, flops_section, memory_section, largest_section, modules_section,
+        devices_section, profile_section, attempts_section, collectives_section, ranks_section,
+        artifacts_section, gaps_section}) {
     if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
   }
   return text;

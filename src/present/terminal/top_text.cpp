@@ -121,8 +121,8 @@ std::string ranks(const Summary& summary, std::size_t rows, bool color) {
   }
   Table table("rrlrrrrrrll");
   std::vector<Table::Cell> titles;
-  for (const char* title :
-       {"rank", "step", "phase", "for", "per step", "tokens/s", "memory", "peak", "loss", "host", "running"}) {
+  for (const char* title : {"rank", "step", "phase", "for", "per step", "tokens/s", "memory",
+                            "peak", "loss", "host", "running"}) {
     titles.push_back({title, Style::bold});
   }
   table.add(titles);

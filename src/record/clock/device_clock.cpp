@@ -80,7 +80,8 @@ bool DeviceClock::record(std::int64_t now_ns, Collective collective) {
   const std::uint32_t slot = free_slots_.back();
   if (!events_->record(slot) || is_finished_) return false;
   free_slots_.pop_back();
-  marks_.push_back({slot, now_ns, place_.value_or(Place{}), std::exchange(actions_, {}), collective});
+  marks_.push_back(
+      {slot, now_ns, place_.value_or(Place{}), std::exchange(actions_, {}), collective});
   if (marks_.size() == 1) replay(marks_.front());
   return true;
 }

@@ -50,7 +50,9 @@ class StepHooks {
   void claim_thread();
   [[nodiscard]] bool is_training_thread() const { return ::pthread_self() == training_thread(); }
   /// Any thread may ask.
-  [[nodiscard]] pthread_t training_thread() const { return thread_.load(std::memory_order_relaxed); }
+  [[nodiscard]] pthread_t training_thread() const {
+    return thread_.load(std::memory_order_relaxed);
+  }
 
   void begin_fetch(Call call, bool makes_iterator);
   void begin_forward(Call call, Pass pass);

@@ -40,9 +40,8 @@ JobWatch::JobWatch(const LogFile& own, int world_size, Host host)
     : host_(std::move(host)),
       worker_("stepscope-job", [this, own, world_size](system::Worker::Link& link) {
         try {
-          follow(JobReader(own, world_size), link, [&](const store::JobWindow& window) {
-            link.use([&] { add(window); });
-          });
+          follow(JobReader(own, world_size), link,
+                 [&](const store::JobWindow& window) { link.use([&] { add(window); }); });
         } catch (const std::exception& error) {
           const std::string cause = error.what();
           link.use([&] { host_.warn("the job's live figures stopped: " + cause); });

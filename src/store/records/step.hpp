@@ -36,10 +36,10 @@ enum class StepField : std::uint8_t {
   device_optimizer_ns,
   device_other_ns,
   device_idle_ns,
-  device_waits,  ///< How often the host waited for the device,
+  device_waits,    ///< How often the host waited for the device,
   device_wait_ns,  ///< and for how long.
-  profiled,  ///< 1 if a profiler slowed the step.
-  gc_ns,  ///< In Python's garbage collector. Written only if it is not zero.
+  profiled,        ///< 1 if a profiler slowed the step.
+  gc_ns,           ///< In Python's garbage collector. Written only if it is not zero.
   count,
 };
 using StepFigures = Figures<StepField>;

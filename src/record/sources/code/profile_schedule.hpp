@@ -1,4 +1,5 @@
-// Says which steps to profile: those that an option names, and those that a user asks a live job for.
+// Says which steps to profile: those that an option names, and those that a user asks a live job
+// for.
 #pragma once
 
 #include <atomic>

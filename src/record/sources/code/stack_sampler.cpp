@@ -44,7 +44,8 @@ void StackSampler::Shared::run(system::Worker::Link& link, std::chrono::nanoseco
     const double factor = spacing(random) * (sampled_at < grown_up ? 1 : 2.5);
     return sampled_at + std::chrono::duration_cast<std::chrono::nanoseconds>(period * factor);
   };
-  for (auto due = next(); link.rest(std::max<std::chrono::nanoseconds>(due - steady_clock::now(), {}));) {
+  for (auto due = next();
+       link.rest(std::max<std::chrono::nanoseconds>(due - steady_clock::now(), {}));) {
     answer();
     if (steady_clock::now() < due) continue;
     sample(link);

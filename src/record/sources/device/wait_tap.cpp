@@ -69,7 +69,8 @@ DeviceWaitTap::DeviceWaitTap(Recorder& recorder, const std::vector<std::string>&
   if (state.fork.forked()) return;
   const std::scoped_lock lock(state.mutex);
   if (state.tap != nullptr) {
-    recorder.journal().write_gap("device_waits", "another open run in this process is counting them");
+    recorder.journal().write_gap("device_waits",
+                                 "another open run in this process is counting them");
     return;
   }
   for (std::size_t i = 0; i < std::min(kWaitHooks, libraries.size() * kWaitingCalls.size()); ++i) {
@@ -79,7 +80,8 @@ DeviceWaitTap::DeviceWaitTap(Recorder& recorder, const std::vector<std::string>&
   if (is_attached_) {
     state.tap = this;
   } else {
-    recorder.journal().write_gap("device_waits", "this build of torch does not import CUDA's waits");
+    recorder.journal().write_gap("device_waits",
+                                 "this build of torch does not import CUDA's waits");
   }
 }
 
