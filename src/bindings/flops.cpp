@@ -21,6 +21,7 @@ using record::Scale;
 using record::Stream;
 using Count = std::optional<std::int64_t>;
 using Extents = std::array<std::pair<double, double>, 3>;
+using Placing = std::array<double, 3>;  // The fields of record::Positions.
 using Terms = std::vector<std::tuple<Scale, Stream, Stream, double>>;
 
 std::vector<FlopTerm> to_terms(const Terms& terms) {
@@ -32,9 +33,11 @@ std::vector<FlopTerm> to_terms(const Terms& terms) {
   return result;
 }
 
-std::optional<FlopCost> to_cost(const std::optional<Terms>& terms, double added_tokens) {
+record::Positions to_positions(const Placing& given) { return {given[0], given[1], given[2]}; }
+
+std::optional<FlopCost> to_cost(const std::optional<Terms>& terms, const Placing& positions) {
   if (!terms) return std::nullopt;
-  return FlopCost(to_terms(*terms), added_tokens);
+  return FlopCost(to_terms(*terms), to_positions(positions));
 }
 
 class FlopMeter : public FlopEstimator {
@@ -51,17 +54,17 @@ class FlopMeter : public FlopEstimator {
     flops().set_batch(size);
   }
 
-  void learn(const std::optional<Terms>& terms, double added_tokens) {
-    if (recorder_.is_active()) flops().learn(to_cost(terms, added_tokens));
+  void learn(const std::optional<Terms>& terms, const Placing& positions) {
+    if (recorder_.is_active()) flops().learn(to_cost(terms, positions));
   }
 
-  void learn_from_pass(const Terms& terms, double added_tokens) {
+  void learn_from_pass(const Terms& terms, const Placing& positions) {
     if (!recorder_.is_active() || flops().pending() == nullptr) return;
-    flops().learn(FlopCost::of_pass(to_terms(terms), added_tokens, *flops().pending()));
+    flops().learn(FlopCost::of_pass(to_terms(terms), to_positions(positions), *flops().pending()), /*is_of_one_pass=*/true);
   }
 
-  void set_cost_of_counts(const std::optional<Terms>& terms, double added_tokens) {
-    if (recorder_.is_active()) flops().set_cost_of_counts(to_cost(terms, added_tokens));
+  void set_cost_of_counts(const std::optional<Terms>& terms, const Placing& positions) {
+    if (recorder_.is_active()) flops().set_cost_of_counts(to_cost(terms, positions));
   }
 
   void add_counts(std::int64_t step, Count samples, Count slots) {
@@ -108,9 +111,9 @@ void bind_flops(nb::module_& module, RecorderClass&) {
       .def(nb::init<record::Recorder&>(), nb::keep_alive<1, 2>())
       .def("set_batch", &FlopMeter::set_batch, "extents"_a, "document_pairs"_a.none(),
            "given_for"_a.none())
-      .def("learn", &FlopMeter::learn, "terms"_a.none(), "added_tokens"_a)
+      .def("learn", &FlopMeter::learn, "terms"_a.none(), "positions"_a)
       .def("learn_from_pass", &FlopMeter::learn_from_pass)
-      .def("set_cost_of_counts", &FlopMeter::set_cost_of_counts, "terms"_a.none(), "added_tokens"_a)
+      .def("set_cost_of_counts", &FlopMeter::set_cost_of_counts, "terms"_a.none(), "positions"_a)
       .def("add_counts", &FlopMeter::add_counts, "step"_a, "samples"_a.none(), "slots"_a.none())
       .def("add_document_pairs", &FlopMeter::add_document_pairs)
       .def("note_processor", &FlopMeter::note_processor)

@@ -149,13 +149,36 @@ void TorchHooks::begin_unseen(const nb::tuple& args, const nb::dict& kwargs) {
 void TorchHooks::begin_forward(const nb::tuple& args, const nb::dict& kwargs) {
   static const nb::handle kTraining = interned("training");
   begin("time.phases_s.forward", args, kwargs, [&](Call call) {
-    if (args.empty() || (core_.open_call() != nullptr && core_.is_training_thread())) return;
+    if (args.empty()) return;
+    if (core_.open_call() != nullptr && core_.is_training_thread()) {
+      if (core_.counts_inner_passes() && find_layer(args[0]) != nullptr &&
+          is_true(is_grad_enabled_()) && !is_symbolic_pass()) {
+        core_.begin_inner_forward(call);
+      }
+      return;
+    }
     const nb::object module = args[0];
+    if (timed_.size() > 1) begin_timing(module, call);
     if (find_layer(module) == nullptr && !is_true(python_.wraps_watched(module))) return;
     if (is_symbolic_pass()) return core_.begin_unseen(call);
     core_.begin_forward(call,
                         {is_true(nb::getattr(module, kTraining)), is_true(is_grad_enabled_())});
   });
+}
+
+void TorchHooks::begin_timing(nb::handle module, Call call) {
+  if (!recorder_.is_active() || !core_.is_training_thread() || recorder_.steps().hooks_are_muted()) return;
+  for (std::size_t model = 0; model < timed_.size(); ++model) {
+    for (const nb::handle layer : timed_[model].layers) {
+      if (layer().is(module)) timed_call_ = {call.id, model, recorder_.steps().now_ns()};
+    }
+  }
+}
+
+std::vector<std::int64_t> TorchHooks::model_times_ns() const {
+  std::vector<std::int64_t> times(timed_.size());
+  std::ranges::transform(timed_, times.begin(), &Timed::ns);
+  return times;
 }
 
 void TorchHooks::begin_backward(const nb::tuple& args, const nb::dict& kwargs) {
@@ -169,6 +192,10 @@ void TorchHooks::begin_scaled_step(const nb::tuple& args, const nb::dict& kwargs
 
 void TorchHooks::end(nb::handle kwargs, nb::handle error) {
   guarded("time.phases_s", [&] {
+    if (timed_call_.id == kwargs.ptr() && recorder_.is_active()) {
+      const TimedCall call = std::exchange(timed_call_, {});
+      if (recorder_.steps().is_in_step_phase()) timed_[call.model].ns += recorder_.steps().now_ns() - call.begin_ns;
+    }
     const bool is_open = open_call_.is(kwargs);
     Outcome outcome = Outcome::returned;
     if (!error.is_none()) {
@@ -237,6 +264,11 @@ bool TorchHooks::is_ours(const void* optimizer) {
     if (reference().is(object)) return true;
   }
   return is_true(python_.accepts_optimizer(object));
+}
+
+bool TorchHooks::trains_beside(const void* optimizer) {
+  return std::any_of(optimizers.begin(), optimizers.end(),
+                     [optimizer](nb::handle reference) { return reference().ptr() == optimizer; });
 }
 
 bool TorchHooks::is_nested_step() { return is_true(python_.is_nested_step()); }

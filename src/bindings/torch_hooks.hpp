@@ -32,6 +32,12 @@ class TorchHooks : public record::HookCallbacks {
   /// `layer` is a weak reference.
   void watch(nb::object layer, bool drops_first_label);
 
+  /// From now on, times the calls of a model, which need not be watched. `layers` are weak
+  /// references to it and to its wrappers.
+  void time_model(nb::list layers) { timed_.push_back({std::move(layers)}); }
+  /// In the order of `time_model`: the host's time in their calls, inside steps.
+  [[nodiscard]] std::vector<std::int64_t> model_times_ns() const;
+
   // A call is known by its dict of keywords, which is new for each call.
   void begin_iter(const nb::tuple& args, const nb::dict& kwargs);
   void begin_fetch(const nb::tuple& args, const nb::dict& kwargs);
@@ -54,6 +60,17 @@ class TorchHooks : public record::HookCallbacks {
     bool drops_first_label;
   };
 
+  struct Timed {
+    nb::list layers;
+    std::int64_t ns = 0;
+  };
+  struct TimedCall {
+    const void* id = nullptr;
+    std::size_t model = 0;
+    std::int64_t begin_ns = 0;
+  };
+
+  void begin_timing(nb::handle module, record::Call call);
   void walk_models() override { python_.walk_models(); }
   void before_step() override { python_.before_step(); }
   void after_step() override { python_.after_step(); }
@@ -61,6 +78,7 @@ class TorchHooks : public record::HookCallbacks {
   void after_forward(bool raised) override { python_.after_forward(raised); }
   void tag_gradients() override;
   bool is_ours(const void* optimizer) override;
+  bool trains_beside(const void* optimizer) override;
   bool is_nested_step() override;
   bool scan_forward(record::Call forward) override;
   void scan_backward(record::Call backward) override;
@@ -87,6 +105,8 @@ class TorchHooks : public record::HookCallbacks {
   nb::object is_grad_enabled_;
   nb::tuple symbolic_signs_;
   std::vector<Layer> layers_;
+  std::vector<Timed> timed_;
+  TimedCall timed_call_;
   nb::object open_call_;  ///< The keywords of the call that is under way.
 };
 

@@ -94,6 +94,14 @@ std::string all_clear(const Summary& summary) {
       seen, mfu ? "" : ", and MFU is not known", next);
 }
 
+std::string sample_unit(const Summary& summary) {
+  const std::string trainer = summary.framework ? summary.framework->trainer_class : "";
+  for (const char* kind : {"DPOTrainer", "CPOTrainer", "ORPOTrainer", "RewardTrainer"}) {
+    if (trainer.ends_with(kind)) return "sequences, two for each pair";
+  }
+  return summary.throughput.counts.slots ? "sequences" : "rows";
+}
+
 const analyze::Profile* main_profile(const Summary& summary) {
   if (summary.profiles.empty()) return nullptr;
   return &*std::ranges::max_element(summary.profiles, {}, [](const analyze::Profile& profile) {

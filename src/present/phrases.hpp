@@ -18,6 +18,9 @@ std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size
 /// What to say of a run with no findings.
 std::string all_clear(const Summary& summary);
 
+/// What `samples` counts. A trainer of preferences calls a pair of them one.
+std::string sample_unit(const Summary& summary);
+
 /// The profile to draw: a trace's first step, else the latest of the lowest rank. Null if none.
 const analyze::Profile* main_profile(const Summary& summary);
 /// "Kernels in step 40".

@@ -103,6 +103,8 @@ constexpr auto kFigures = std::to_array<Figure>({
     {"device/idle_s", Unit::seconds, Reduction::mean,
      "The part of device time in which it waited for the host",
      seconds_in<StepField::device_idle_ns>},
+    {"tokens/generated", Unit::count, Reduction::sum, "Tokens that were sampled, without prompts and padding",
+     [](const StepRow& row) { return row.figures.get(StepField::generated_tokens); }},
     {"python/gc_s", Unit::seconds, Reduction::mean, "Time in Python's garbage collector",
      seconds_in<StepField::gc_ns>},
     {"device/waits", Unit::count, Reduction::mean, "How often the host waited for the device",

@@ -5,6 +5,9 @@
 namespace stepscope::steps {
 namespace {
 
+/// Of models, and of reward functions.
+constexpr int kMostListed = 64;
+
 void add_compile(std::vector<store::CompileNote>& all, store::CompileNote compile) {
   constexpr std::size_t kMostCompiles = 1000;
   if (!all.empty() && all.back().step == compile.step) {
@@ -48,6 +51,12 @@ void ProcessLog::add(store::Note& note) {
     profiles.push_back(std::move(*profile));
   } else if (auto compile = from_note<store::CompileNote>(note)) {
     add_compile(compiles, std::move(*compile));
+  } else if (auto role = from_note<store::RoleNote>(note)) {
+    if (role->id >= 0 && role->id < kMostListed) roles[role->id] = *role;
+  } else if (auto reward = from_note<store::RewardNote>(note)) {
+    if (std::ssize(rewards_s) < kMostListed || rewards_s.contains(reward->name)) {
+      rewards_s[reward->name] += to_seconds(reward->duration_ns);
+    }
   } else if (auto ending = from_note<store::EndNote>(note)) {
     saw_time(ending->time_ns);
     saw_drops(ending->dropped_records);

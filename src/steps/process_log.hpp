@@ -42,6 +42,8 @@ struct ProcessLog {
   std::optional<store::WaitSiteNote> wait_site;
   std::vector<store::ProfileNote> profiles;  ///< The latest few.
   std::vector<store::CompileNote> compiles;  ///< One for each step, of the first thousand.
+  std::map<int, store::RoleNote> roles;
+  std::map<std::string, double> rewards_s;
   std::vector<GapNote> gaps;
   std::map<std::int64_t, Artifact> artifacts;  ///< By id.
   std::map<PhaseId, store::PhaseName> named_phases;

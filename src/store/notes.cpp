@@ -47,6 +47,8 @@ STEPSCOPE_NOTE(WaitSiteNote, file, line, function, waits)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelUse, name, calls, ns)
 STEPSCOPE_NOTE(ProfileNote, step, is_of_device, span_ns, busy_ns, launches, by_class_ns, top)
 STEPSCOPE_NOTE(CompileNote, step, duration_ns, reason)
+STEPSCOPE_NOTE(RoleNote, id, name, type, parameters, trainable_parameters, parameter_bytes, forward_ns)
+STEPSCOPE_NOTE(RewardNote, name, duration_ns)
 STEPSCOPE_NOTE(CheckpointNote, step)
 STEPSCOPE_NOTE(EndNote, status, reason, time_ns, dropped_records)
 STEPSCOPE_NOTE(LaunchNote, id, command, wall_ns, duration_ns, exit_code, signal, signal_name,

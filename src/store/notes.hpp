@@ -79,6 +79,25 @@ struct WaitSiteNote {
   std::int64_t waits = 0;
 };
 
+/// One of the models in a job, trained or not. A later note with the same `id` replaces it.
+struct RoleNote {
+  static constexpr std::string_view kKind = "role";
+  int id = 0;
+  std::string name{};  ///< What the trainer calls it, else its class.
+  std::string type{};
+  std::int64_t parameters = 0;
+  std::int64_t trainable_parameters = 0;
+  std::int64_t parameter_bytes = 0;
+  std::int64_t forward_ns = 0;
+};
+
+/// The time of one reward function, since its last note.
+struct RewardNote {
+  static constexpr std::string_view kKind = "reward";
+  std::string name{};
+  std::int64_t duration_ns = 0;
+};
+
 /// One run of torch's compiler.
 struct CompileNote {
   static constexpr std::string_view kKind = "compile";

@@ -8,6 +8,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _recording
+from stepscope._auto.accelerate_loop import AccelerateLoop
 from stepscope._guard import guarded
 from stepscope._options import is_disabled, launch_directory, resolve_options
 from stepscope._patches import Patches
@@ -40,6 +41,7 @@ class _Attacher:
         self._finder = ModelFinder(self._attach_to_loop, tell)
         self._patches = Patches()
         self._run: RecordingRun | None = None
+        self._accelerate = AccelerateLoop(lambda: self._run)
         _recording.before_start.append(self._give_way)
 
     def _give_way(self) -> None:
@@ -60,11 +62,17 @@ class _Attacher:
 
             run = RecipeAdapter(directory)._attach(model, optimizer)
         else:
-            run = RecordingRun(directory, resolve_options({}))
+            step, self._accelerate.resumed_from = self._accelerate.resumed_from, None
+            run = RecordingRun(directory, resolve_options({}), resume_from_step=step or None)
             run.watch(model, optimizer)
+            for other in self._finder.others(model):
+                run.watch(other)
         if run is not None:
             run.keep_if_untrained = False
         self._run = run
+
+    def wrap_accelerate(self, module: Any) -> None:
+        self._accelerate.wrap(self._patches, module)
 
     def wrap_trainer(self, method: str, adapter: str, module: Any) -> None:
         def make_wrapper(original: Any) -> Any:
@@ -111,5 +119,6 @@ def install(after_import: dict[str, Callable[[Any], None]], tell: Callable[[str]
         module: functools.partial(attacher.wrap_trainer, *row) for module, row in _ADAPTERS.items()
     }
     actions["tuning.trackers.tracker_factory"] = _register_with_fms
+    actions["accelerate.accelerator"] = attacher.wrap_accelerate
     for name, action in actions.items():
         after_import[name] = functools.partial(attacher.run_action, action)

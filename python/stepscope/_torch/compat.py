@@ -282,3 +282,12 @@ def recompile_reason() -> str:
         return ""
     reason = str(context._metrics.get("recompile_reason") or "").partition("\n")[0]
     return reason.partition(": ")[2] or reason  # It begins with the number of the frame.
+
+
+def quantization_scales(weight: torch.Tensor) -> Iterator[torch.Tensor]:
+    """What bitsandbytes keeps beside a packed weight. Scales may be quantized in their turn."""
+    own = vars(weight)
+    state = getattr(own.get("quant_state"), "__dict__", {})
+    nested = getattr(state.get("state2"), "__dict__", {})
+    values = (own.get("SCB"), *state.values(), *nested.values())
+    return (value for value in values if isinstance(value, torch.Tensor))

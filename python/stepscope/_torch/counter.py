@@ -36,6 +36,7 @@ class Counter:
         self._estimator = Estimator(recorder, options.peak_flops)
         self.meter = self._estimator.meter
         self._pairs_on_device: tuple[torch.Tensor, int, bool] | None = None
+        self.shares_rows = False  # Another rank counts them: this one has a later part of each.
         self.complete_batch: Callable[[dict[str, Any]], dict[str, Any]] | None = None
 
     def follow(self, models: list[torch.nn.Module]) -> None:
@@ -77,13 +78,15 @@ class Counter:
         named = tokens.name_arguments(names, args, kwargs)
         if self.complete_batch is not None:
             named = self.complete_batch(named)
-        if not self.reader.count_padded_batch(named, conventions.drops_first_label):
+        if self.shares_rows or not self.reader.count_padded_batch(named, conventions.drops_first_label):
             self._count_other_batch(named, conventions)
             self._set_batch(named, conventions, None)
         self.estimate_flops(module, named)
 
     def _count_other_batch(self, named: dict[str, Any], conventions: tokens.Conventions) -> None:
         main_input, counts = tokens.read_batch(named, conventions)
+        if self.shares_rows:
+            counts = counts._replace(samples=0)
         self.recorder.saw_batch(
             () if main_input is None else main_input.shape, *_host_counts(counts)
         )

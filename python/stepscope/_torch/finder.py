@@ -55,9 +55,16 @@ class ModelFinder:
     ) -> None:
         self._on_training, self._tell = on_training, tell
         self._found: tuple[weakref.ref[torch.nn.Module], weakref.ref[Any]] | None = None
+        self._all: list[tuple[weakref.ref[torch.nn.Module], weakref.ref[Any]]] = []
         self._paused = False
         self._patches = Patches()
         self._patches.wrap(torch.optim.Optimizer, "__init__", self._after_init)
+
+    def others(self, main: torch.nn.Module) -> list[torch.nn.Module]:
+        """The models beside `main` that have an optimizer."""
+        known = _parameter_ids(main)
+        found = {id(m): m for model, optimizer in self._all if optimizer() is not None and (m := model()) is not None}
+        return [model for model in found.values() if known.isdisjoint(_parameter_ids(model))]
 
     def close(self) -> None:
         self._paused = True
@@ -99,7 +106,9 @@ class ModelFinder:
         if model is None:
             self._tell("an optimizer was built, but no torch.nn.Module owns its parameters")
             return
-        # Of several models the largest is taken, and of its optimizers the last.
+        self._all = [pair for pair in self._all if pair[1]() is not None]
+        self._all.append((weakref.ref(model), weakref.ref(optimizer)))
+        # Steps are those of the largest model's last optimizer.
         if known is not None and _size(model) < _size(known):
             return
         self._tell(f"an optimizer was built for a {type(model).__name__}, but it never stepped")

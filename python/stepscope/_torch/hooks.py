@@ -44,6 +44,12 @@ def seen_as(begin: Callable[[Any, Any], None]) -> Callable[[Any], Any]:
     return around(begin, listeners.end, unless=is_compiling)
 
 
+def _begin_grad(args: Any, kwargs: Any) -> None:
+    """Gradients that keep a graph of their own, as for a penalty, are a part of the loss."""
+    if not (args[4] if len(args) > 4 else kwargs.get("create_graph")):
+        listeners.begin_backward(args, kwargs)
+
+
 def _step_hook(notify: Callable[[Any], None]) -> Any:
     def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
         if not is_compiling():
@@ -70,6 +76,7 @@ _STEP_HOOKS = (
 )
 
 compat.never_compile(GUARD_CODE, callees_too=True)
+compat.never_compile(_begin_grad.__code__, callees_too=True)
 for _function in (_shared_call, _call_as_module, _STEP_HOOKS[0][1]):
     compat.never_compile(_function.__code__, callees_too=False)
 
@@ -93,11 +100,13 @@ def wrap_calls_of(kind: type) -> None:
 def _put_on() -> None:
     wrap = _patches.wrap
     wrap(torch.autograd, "backward", seen_as(listeners.begin_backward))
+    wrap(torch.autograd, "grad", seen_as(_begin_grad))
     wrap(torch.amp.GradScaler, "step", seen_as(listeners.begin_scaled_step))
     wrap(torch.utils.data.DataLoader, "__iter__", seen_as(listeners.begin_iter))
     wrap(compat.LoaderIterator, "__next__", seen_as(listeners.begin_fetch))
-    # The user may watch a model and call a compiled wrapper of it.
+    # The user may watch a model and call a wrapper of it.
     wrap_calls_of(compat.compiled_module_type())
+    wrap_calls_of(torch.nn.DataParallel)
     for (register, hook), table in zip(_STEP_HOOKS, compat.step_hook_tables(), strict=True):
         if hook not in table.values():
             register(hook)

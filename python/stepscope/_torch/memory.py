@@ -96,7 +96,8 @@ class MemoryWatch:
                 t for o in optimizers for t in tensors_in(stored.attribute(o, "state"))
             ),
             Category.gradients: (p.grad for p in parameters if p.is_leaf and p.grad is not None),
-            Category.parameters: [*parameters, *stored.buffers(*models)],
+            Category.parameters: [
+*parameters, *stored.buffers(*models), *(scale for p in parameters for scale in compat.quantization_scales(p))],
         }
         moved_to = None if self._accelerator else self._device.accelerator
         if moved_to is not None:

@@ -60,7 +60,7 @@ def _graph_behind(roots: list[Any]) -> list[_Node] | None:
     order = itertools.count()
     # A node is made after its inputs, so by its turn every path to it has been seen.
     waiting = sorted((-compat.node_number(node), next(order), node) for node in depths)
-    graph = []
+    graph: list[_Node] = []
     while waiting:
         number, _, node = heapq.heappop(waiting)
         if (depth := depths[node]) > most_depth or len(graph) > MOST_NODES:

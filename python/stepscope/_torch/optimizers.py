@@ -58,7 +58,8 @@ class _Known:
 
 class Optimizers:
     """A step is complete when the optimizer that came with the model has stepped. People also
-    rebuild it, as after thawing layers, so another that takes its place counts instead."""
+    rebuild it, as after thawing layers, so another that takes its place counts instead. If none
+    came with it, the first to step does. So one round of several optimizers is one step."""
 
     def __init__(
         self,
@@ -93,7 +94,7 @@ class Optimizers:
         )
 
     def accepts(self, optimizer: Any) -> bool:
-        """Whether the step that this optimizer begins is part of ours."""
+        """Whether the step that this optimizer begins completes one of ours."""
         optimizer = _innermost(optimizer)
         known = self._known.get(id(optimizer))
         if known is None or known.reference() is not optimizer:
@@ -105,9 +106,7 @@ class Optimizers:
             return known.trains_watched
         counted = [k.reference() for k in list(self._known.values()) if k.counts]
         counted = [other for other in counted if other is not None]
-        if not counted:
-            return True
-        if not known.is_given and not self._replaces(known, counted):
+        if counted and not known.is_given and not self._replaces(known, counted):
             return False
         for other in list(self._known.values()):
             other.counts = other.is_given if known.is_given else other is known
@@ -127,9 +126,8 @@ class Optimizers:
         succeeds = not own.isdisjoint(map(id, theirs)) or not any(p.requires_grad for p in theirs)
         if succeeds and before is None and step > self._given_at_step:
             return True
-        if known.uncounted < (
-            _UPDATES_OF_A_SUCCESSOR if succeeds else _UPDATES_OF_OTHER_PARAMETERS
-        ):
+        is_held = not succeeds and any(other.is_given for other in list(self._known.values()))
+        if known.uncounted < (_UPDATES_OF_OTHER_PARAMETERS if is_held else _UPDATES_OF_A_SUCCESSOR):
             return False
         self._explain(known.uncounted - 1)
         return True

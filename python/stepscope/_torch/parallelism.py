@@ -68,6 +68,7 @@ class Parallelism:
         self._patches = Patches()
         self._noted: tuple[int, bool, bool] | None = None
         self._keeps_sizes = False
+        self.declared_degree = 1  # Of tensor parallelism, where only a framework knows it.
         self._first_step = recorder.last_step
 
     @guarded("ranks")
@@ -81,7 +82,7 @@ class Parallelism:
         hides = any(map(compat.hides_categories, models))
         if not (is_sharded or hides or group_placement()):
             return
-        self._job.ranks_per_batch = ranks_per_batch(models)
+        self._job.ranks_per_batch = max(ranks_per_batch(models), self.declared_degree)
         if self._noted != (traits := (self._job.ranks_per_batch, is_sharded, hides)):
             self._noted = traits
             self.recorder.note_parallelism(*traits)

@@ -58,7 +58,7 @@ class Profiles:
             if hasattr(owner, name):
                 self._patches.wrap(owner, name, self._yielding)
         on_device = accelerator is not None
-        ours = profiler.profile(  # type: ignore[no-untyped-call]
+        ours = profiler.profile(
             use_device="cuda" if on_device else None, use_cpu=not on_device, use_kineto=True
         )
         self._profiler = ours

@@ -135,7 +135,7 @@ def document_pairs(named: Mapping[str, Any], conventions: Conventions) -> Count:
     if isinstance(embedded := named.get("inputs_embeds"), torch.Tensor) and shape is None:
         shape = embedded.shape[:-1]
     if not isinstance(positions, torch.Tensor) or positions.dim() != 2 or positions.shape != shape:
-        return None
+        return _pairs_by_mask(named.get("attention_mask"), shape)
     mask = _mask_of(named, conventions.pad_id)
     is_masked = isinstance(mask, torch.Tensor) and mask.shape == shape
     if not is_masked and _is_native(positions):
@@ -143,9 +143,28 @@ def document_pairs(named: Mapping[str, Any], conventions: Conventions) -> Count:
     starts = positions.diff() <= 0
     if is_masked:
         starts &= (mask[:, 1:] != 0) & (mask[:, :-1] != 0)
-    columns = torch.arange(1, positions.size(1), device=positions.device)
+    return _pairs_from(starts)
+
+
+def _pairs_from(starts: torch.Tensor) -> Count:
+    """`starts` tells, for each position but a row's first, whether a document begins there."""
+    rows, later = starts.shape
+    columns = torch.arange(1, later + 1, device=starts.device)
     offsets = columns - (columns * starts).cummax(-1).values
-    return 2 * offsets.sum() + positions.numel()
+    return 2 * offsets.sum() + rows * (later + 1)
+
+
+def _pairs_by_mask(mask: Any, shape: Sequence[int] | None) -> Count:
+    """In a mask over pairs, a document begins where a position sees itself but not the last."""
+    if not isinstance(mask, torch.Tensor) or mask.dim() != 4 or shape is None or len(shape) != 2:
+        return None
+    if mask.shape[-2:] != (shape[1], shape[1]) or shape[1] < 2 or mask.size(0) not in (1, shape[0]):
+        return None
+    own, last = (mask[:, 0].diagonal(offset, 1, 2) for offset in (0, -1))
+    own = own[:, 1:]
+    # A floating mask is added to the scores, so there a lower value hides.
+    starts = last < own - 1e3 if mask.is_floating_point() else (own != 0) & (last == 0)
+    return _pairs_from(starts.expand(shape[0], -1))
 
 
 def _supervised(named: Mapping[str, Any], drops_first_label: bool) -> Count:

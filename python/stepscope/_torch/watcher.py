@@ -17,14 +17,17 @@ import torch
 from stepscope import _device_failure
 from stepscope._core import Recorder
 from stepscope._guard import Method, guarded, report
+from stepscope._options import Options
 from stepscope._torch import compat, hooks, models, stored
 from stepscope._torch.counter import Counter
 from stepscope._torch.device import DeviceWatch
+from stepscope._torch.generation import Generation
 from stepscope._torch.memory import MemoryWatch
 from stepscope._torch.optimizers import Optimizers, is_nested_step
 from stepscope._torch.parallelism import Parallelism
 from stepscope._torch.pauses import Pauses
 from stepscope._torch.profiles import Profiles
+from stepscope._torch.roster import Roster
 from stepscope._torch.scans import Scans
 from stepscope._torch.tokens import Conventions
 
@@ -72,13 +75,16 @@ class Watcher:
         self.parallelism = Parallelism(recorder, run.job, self._memory, self._device)
         self._counter = counter = Counter(recorder, run.deferred, run.options)
         self._watched: dict[int, _Watched] = {}  # By the id of each layer that may be called.
-        self._untrained: list[weakref.ref[Module]] = []
+        self._roster = Roster(recorder)
+        self.generation = Generation(recorder, run.deferred)
         self._optimizers = Optimizers(recorder, self._models, self._publish_optimizers)
         self._scans = Scans(recorder, self._models, self._optimizers.all)
-        self._is_in_pass = self._is_ending = False
+        self._is_in_pass = self._is_ending = self._is_data_parallel = False
         self._parameter_counts: tuple[int, int] | None = None
         self._pauses = Pauses(recorder)
         self._checkpointing = (False, False)
+        if run.options.scan_step == Options().scan_step:
+            recorder.allow_more_scans()
         recorder.watch_loader_workers()
         recorder.schedule_profiles(run.options.profile_step)
         # None once closed: it refers back to this, where the garbage collector cannot see.
@@ -98,6 +104,11 @@ class Watcher:
         if (native := self.native) is None:
             return
         layers = models.layers_of(model)
+        self._roster.add(native, model)
+        weights = stored.parameters(model)
+        is_frozen = weights and not any(weight.requires_grad for weight in weights)
+        if is_frozen and optimizer is None and self._models():
+            return  # A teacher or a reference: its passes are neither training nor evaluation.
         conventions = models.conventions_of(layers)
         self._watched = {key: w for key, w in self._watched.items() if w.model() is not None}
         for index, layer in enumerate(layers):
@@ -113,13 +124,21 @@ class Watcher:
             self._run.note_framework("torch", "", str(torch.__version__))
 
     @guarded("watch")
-    def count_memory_of(self, model: Module) -> None:
+    @_puts_hooks_on
+    def add_untrained(self, model: Module, name: str) -> None:
         """Adds a model that is in memory but is not trained, such as a reference model."""
-        self._untrained.append(weakref.ref(model))
+        if self.native is not None:
+            self._roster.add(self.native, model, name)
+            self.recorder.hooks.request_walk()
 
     def complete_batches_with(self, complete: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
         """Lets an adapter add what it knows to the arguments that the model is given."""
         self._counter.complete_batch = complete
+        self._count_in_python()
+
+    def leave_samples_to_another_rank(self) -> None:
+        """For context parallelism, in which several ranks each have a part of every row."""
+        self._counter.shares_rows = True
         self._count_in_python()
 
     def _count_in_python(self) -> None:
@@ -166,6 +185,7 @@ class Watcher:
         self._scans.abandon()
         self._profiles.abandon()
         self._pauses.close()
+        self.generation.close()
         self.parallelism.close()
         self._device.close()
         self._counter.abandon()
@@ -178,6 +198,12 @@ class Watcher:
             if (now := (True in modes, modes == {False})) != self._checkpointing:
                 self._checkpointing = now
                 self.recorder.note_checkpointing(*now)
+
+    def _note_data_parallel(self, called: Module) -> None:
+        if isinstance(called, torch.nn.DataParallel) and not self._is_data_parallel:
+            self._is_data_parallel = len(called.device_ids) > 1
+            if self._is_data_parallel:
+                self.recorder.note_data_parallel()
 
     def _trains_on_another_thread(self) -> bool:
         thread = self.recorder.hooks.training_thread
@@ -197,8 +223,8 @@ class Watcher:
         return [layer for layer in layers if id(layer) not in wrapped]
 
     def _find(self, module: Module) -> _Watched | None:
-        """The module itself, or the watched model inside a compiled wrapper."""
-        is_wrapper = isinstance(module, compat.compiled_module_type())
+        """The module itself, or the watched model inside a compiled or DataParallel wrapper."""
+        is_wrapper = isinstance(module, (compat.compiled_module_type(), torch.nn.DataParallel))
         for layer in models.layers_of(module) if is_wrapper else [module]:
             if (watched := self._watched.get(id(layer))) and watched.model() is layer:
                 return watched
@@ -232,12 +258,15 @@ class Watcher:
                 hooks.wrap_calls_of(type(layer))
             self.parallelism.follow(watched, is_training=is_training)
             self._pauses.follow()
+            self.generation.follow()
             self._follow_checkpointing(watched)
-        self._memory.walk([*watched, *_alive(self._untrained)], self._optimizers.all())
+        self._memory.walk([*watched, *self._roster.models()], self._optimizers.all())
         self.recorder.hooks.report_every_step(
             self._memory.is_untapped or self._device.reads_counters or self._run.job.may_be_alone
         )
         self._counter.follow(watched)
+        if self.native is not None:
+            self._roster.note(self.native, watched)
         if (counts := models.parameter_counts(watched)) != self._parameter_counts:
             self._parameter_counts = counts
             self.recorder.note_model(type(models.layers_of(watched[0])[-1]).__name__, *counts)
@@ -281,12 +310,14 @@ class Watcher:
     def count_batch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         watched = self._find(args[0])
         if watched is not None and not self._is_in_pass and not self._device.has_failed:
+            self._note_data_parallel(args[0])
             names, conventions = watched.argument_names, watched.conventions
             self._counter.count_call(args[0], names, args[1:], kwargs, conventions)
 
     @guarded("flops")
     @_puts_hooks_on
     def estimate_flops(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        self._note_data_parallel(args[0])
         self._counter.estimate_flops(args[0], kwargs)
 
     @guarded("time.phases_s.forward")

@@ -8,6 +8,7 @@ from stepscope._adapter import Adapter
 from stepscope._guard import guarded
 from stepscope.hf import _compat
 from stepscope.hf._lineage import base_model
+from stepscope.hf._online import follow_online_trainer
 from stepscope.hf._trainer_hooks import wrap_trainer
 
 if TYPE_CHECKING:
@@ -90,10 +91,15 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
         if (watcher := run.watcher) is None:
             return
         run.recorder.use_explicit_steps()
-        if (reference := getattr(trainer, "ref_model", None)) is not None:
-            watcher.count_memory_of(reference)
+        if trainer is not None:
+            watcher.parallelism.declared_degree = _compat.tensor_parallel_degree(trainer)
         watcher.watch(model, optimizer)
         if trainer is not None:
+            for name, other in _compat.models_of(trainer):
+                watcher.add_untrained(other, name)
+            if _compat.context_parallel_rank(trainer) > 0:
+                watcher.leave_samples_to_another_rank()
+            follow_online_trainer(trainer, run, watcher)
             wrap_trainer(trainer, run)
             run.recorder.note_planned_steps(int(trainer.state.max_steps))
 

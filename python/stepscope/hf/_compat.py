@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from stepscope._torch import stored
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ RUN_EPOCH = "_run_epoch"
 LOG_SAVE_EVALUATE = "_maybe_log_save_evaluate"
 TRAINING_LOOP = "_inner_training_loop"
 SAVE_AT_SIGTERM = "execute_jit_checkpoint"
+_MOST_MODELS_IN_A_LIST = 64
 
 
 def find_trainer(state: Any) -> tuple[Any, int]:
@@ -63,3 +66,33 @@ def loop_methods(trainer: Any) -> list[tuple[Any, str]]:
         events = ("on_step_begin", "on_substep_end", "on_step_end", "on_epoch_end")
         inside_epoch += [(trainer.callback_handler, name) for name in events]
     return [*inside_epoch, (trainer.callback_handler, "on_epoch_begin")]
+
+
+def models_of(trainer: Any) -> list[tuple[str, torch.nn.Module]]:
+    """The modules with weights that it holds, such as a reference, teachers and reward models."""
+    found: list[tuple[str, Any]] = []
+    for name, value in list(vars(trainer).items()):
+        if name in ("model", "model_wrapped", "deepspeed"):
+            continue
+        if type(value) in (dict, list, tuple) and len(value) <= _MOST_MODELS_IN_A_LIST:
+            items = value.items() if type(value) is dict else enumerate(value)
+            found += ((f"{name}[{key}]" if len(value) > 1 else name, item) for key, item in items)
+        else:
+            found.append((name, value))
+    return [
+        (name, value)
+        for name, value in found
+        if issubclass(type(value), torch.nn.Module) and stored.parameters(value)
+    ]
+
+
+def tensor_parallel_degree(trainer: Any) -> int:
+    """It covers DeepSpeed's autotp_size, which leaves no mark on the model."""
+    return int(trainer.get_tp_size()) if hasattr(trainer, "get_tp_size") else 1
+
+
+def context_parallel_rank(trainer: Any) -> int:
+    """This rank's place among those that divide each row between them."""
+    mesh = getattr(trainer.accelerator.state, "device_mesh", None)
+    names = getattr(mesh, "mesh_dim_names", None) or ()
+    return sum(mesh.get_local_rank(name) for name in ("cp", "sp") if mesh and name in names)

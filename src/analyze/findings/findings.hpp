@@ -47,10 +47,14 @@ std::optional<Finding> slow_code(const Summary& summary);
 std::optional<Finding> gc_heavy(const Summary& summary);
 std::optional<Finding> compile_heavy(const Summary& summary);
 std::optional<Finding> slow_resume(const Summary& summary);
+// online_findings.cpp
+std::optional<Finding> generation_heavy(const Summary& summary);
+std::optional<Finding> reward_heavy(const Summary& summary);
 // stalls.cpp
 std::optional<Finding> stalls(const Summary& summary);
 // setup_findings.cpp
 std::optional<Finding> no_supervised_tokens(const Summary& summary);
+std::optional<Finding> data_parallel(const Summary& summary);
 std::optional<Finding> impossible_mfu(const Summary& summary);
 std::optional<Finding> inactive_checkpointing(const Summary& summary);
 // host_findings.cpp

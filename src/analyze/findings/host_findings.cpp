@@ -66,7 +66,7 @@ std::optional<Finding> host_bound(const Summary& summary) {
   if (const auto waits = device_waits_of(summary); waits && sync_heavy(summary)) {
     idle -= lost_to_waits_s(summary, *waits) / step_s;
   }
-  for (const auto narrower : {slow_code, stalls, gc_heavy}) {
+  for (const auto narrower : {slow_code, stalls, gc_heavy, reward_heavy}) {
     idle -= narrower(summary).value_or(Finding{}).cost_s.value_or(0) / all_steps_s(summary, step_s);
   }
   // Beside a slow loader the samples swing widely, so it takes more to blame the rest of the host.

@@ -23,6 +23,11 @@ class StallFilter {
   void add(const steps::StepRow& row, Visit visit) {
     constexpr double kLeastExcessS = 0.03;
     constexpr std::size_t kMostInARow = 3;
+    // Online training samples once in a few steps, and for as long as the longest completion takes.
+    if (!row.named.empty() && row.phase_s("generation") > 0) {
+      finish(visit);
+      return visit(row, 0.0);
+    }
     const double seconds = row.step_s();
     if (pace_s_ <= 0 || seconds < pace_s_ / 2) follow(row, 1);
     if (seconds < pace_s_ + kLeastExcessS ||

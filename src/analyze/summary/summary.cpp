@@ -144,8 +144,25 @@ class Summarizer {
     if (!log.config_json.empty() && log.config_json != "{}") summary_.config_json = log.config_json;
     summary_.compiles.insert(summary_.compiles.end(), log.compiles.begin(), log.compiles.end());
     if (log.model) summary_.model = log.model;
+    add_models(log);
+    for (const auto& [name, seconds] : log.rewards_s) summary_.rewards_s[name] += seconds;
     if (log.framework) summary_.framework = log.framework;
     if (!log.traits.empty()) summary_.traits = log.traits;
+  }
+
+  /// A model keeps its time from earlier attempts. Release 0.1 recorded only the trained models' sum.
+  void add_models(const ProcessLog& log) {
+    if (log.roles.empty() && !log.model) return;
+    const std::vector<store::RoleNote> earlier = std::exchange(summary_.models, {});
+    for (const auto& [id, role] : log.roles) {
+      store::RoleNote& model = summary_.models.emplace_back(role);
+      const auto same = std::ranges::find(earlier, id, &store::RoleNote::id);
+      if (same != earlier.end()) model.forward_ns = wrapping_add(model.forward_ns, same->forward_ns);
+    }
+    if (log.roles.empty() && log.model) {
+      const auto& [name, parameters, trainable] = *log.model;
+      summary_.models.push_back({0, name, name, parameters, trainable});
+    }
   }
 
   void find_missing_ranks(std::span<const store::LogFile> files) {

@@ -41,7 +41,11 @@ struct Throughput {
   Time time;
   TokenCounts counts;
   double rank_seconds = 0;  ///< Host time inside steps, summed over ranks.
+  std::optional<std::int64_t> generated{};
 
+  [[nodiscard]] auto generated_per_second() const {
+    return steps::ratio(generated, time.of("generation"));
+  }
   [[nodiscard]] auto samples_per_second() const {
     return steps::ratio(counts.samples, time.in_steps_s());
   }
@@ -306,6 +310,8 @@ struct Summary {
   std::optional<double> elapsed_s;
   Throughput throughput;
   std::optional<store::ModelNote> model;
+  std::vector<store::RoleNote> models;  ///< These two are of the lowest rank.
+  std::map<std::string, double> rewards_s;
   std::optional<store::FrameworkNote> framework;
   Memory memory;
   SystemUse system;
@@ -371,6 +377,9 @@ inline double training_s(const Summary& summary) {
   const Time& time = summary.throughput.time;
   return time.wall_s - time.of("startup") - time.of("shutdown");
 }
+
+/// The share of steady steps' generation in which a row had ended, and waited for the longest.
+std::optional<double> generation_tail_of(const Summary& summary);
 
 /// The innermost line of the user's in a rank's last stack, or else the innermost. Null if none.
 const CodeSite* running_line(const RankState& state);

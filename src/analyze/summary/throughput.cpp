@@ -40,6 +40,12 @@ double Time::of(std::string_view phase) const {
   return found != phases.end() ? found->seconds : 0;
 }
 
+std::optional<double> generation_tail_of(const Summary& summary) {
+  const auto& figures = summary.steady.figures;
+  const auto used = steps::ratio(figures.get(StepField::generated_tokens), figures.or_zero(StepField::generation_slots));
+  return used ? std::optional(1 - *used) : std::nullopt;
+}
+
 Throughput throughput_of(const ProcessTally& process) {
   const ProcessLog& log = process.log();
   const StepRow& steps = process.total;
@@ -72,6 +78,7 @@ Throughput throughput_of(const ProcessTally& process) {
   time.communication_s =
       steps::ratio(steps.communication.get(store::CommunicationField::in_flight_ns), 1e9);
   time.exposed_communication_s = steps::ratio(steps.derived.get(steps::Derived::exposed_ns), 1e9);
+  if (const auto tokens = steps.figures.get(StepField::generated_tokens)) result.generated = whole_number(*tokens);
   time.gc_s = steps::ratio(steps.figures.get(StepField::gc_ns), 1e9);
   result.rank_seconds = time.in_steps_s();
   return result;
@@ -98,6 +105,7 @@ void accumulate(Throughput& total, const Throughput& part) {
   add_known(total.time.communication_s, part.time.communication_s);
   add_known(total.time.exposed_communication_s, part.time.exposed_communication_s);
   add_known(total.time.gc_s, part.time.gc_s);
+  add_known(total.generated, part.generated);
   add_known(total.counts.samples, part.counts.samples);
   add_known(total.counts.slots, part.counts.slots);
   add_known(total.counts.real, part.counts.real);
@@ -114,7 +122,7 @@ void merge_ranks(Throughput& total, std::int64_t ranks, std::int64_t ranks_per_b
     if (*seconds) **seconds /= count;
   }
   TokenCounts& counts = total.counts;
-  for (auto* sum : {&counts.samples, &counts.slots, &counts.real, &counts.supervised}) {
+  for (auto* sum : {&counts.samples, &counts.slots, &counts.real, &counts.supervised, &total.generated}) {
     if (*sum) **sum /= ranks_per_batch;
   }
 }

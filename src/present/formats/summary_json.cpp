@@ -27,6 +27,8 @@ Json tokens_json(const analyze::Throughput& work) {
   return {{"slots", or_null(work.counts.slots)},
           {"real", or_null(work.counts.real)},
           {"supervised", or_null(work.counts.supervised)},
+          {"generated", or_null(work.generated)},
+          {"generated_per_second", or_null(work.generated_per_second())},
           {"per_second", or_null(work.tokens_per_second())},
           {"per_second_per_device", or_null(work.tokens_per_second_per_device())},
           {"end_to_end_per_second", or_null(work.end_to_end_tokens_per_second())}};
@@ -296,11 +298,23 @@ std::string summary_json(const analyze::Summary& summary) {
   json["time"]["elapsed_s"] = or_null(summary.elapsed_s);
   json["time"]["launch_s"] = or_null(summary.launch_s);
   json["samples"] = {{"count", or_null(work.counts.samples)},
-                     {"per_second", or_null(work.samples_per_second())}};
+                     {"per_second", or_null(work.samples_per_second())},
+ {"unit", sample_unit(summary)}};
   json["tokens"] = tokens_json(work);
   json["model"] = {
       {"parameters", or_null(model, &steps::ModelNote::parameters)},
       {"trainable_parameters", or_null(model, &steps::ModelNote::trainable_parameters)}};
+  json["models"] = list_of(summary.models, [&work](const auto& each) {
+    const auto seconds = each.forward_ns > 0 ? std::optional(to_seconds(each.forward_ns)) : std::nullopt;
+    return Json{{"name", each.name},
+                {"class", each.type},
+                {"parameters", each.parameters},
+                {"trainable_parameters", each.trainable_parameters},
+                {"parameter_bytes", each.parameter_bytes > 0 ? Json(each.parameter_bytes) : Json()},
+                {"forward_s", or_null(seconds)},
+                {"time_share", or_null(steps::ratio(seconds, work.time.in_steps_s()))}};
+  });
+  json["generation"] = {{"tail_share", or_null(generation_tail_of(summary))}, {"rewards_s", summary.rewards_s}};
   json["framework"] = nullptr;
   if (const auto& framework = summary.framework) {
     json["framework"] = {{"name", framework->name},
@@ -311,7 +325,8 @@ std::string summary_json(const analyze::Summary& summary) {
   json["system"] = system_json(summary.system);
   json["flops"] = {{"total", or_null(summary.flops.total)},
                    {"per_second", or_null(summary.flops.per_second)},
-                   {"mfu", or_null(summary.flops.mfu)}};
+                   {"mfu", or_null(summary.flops.mfu)},
+ {"convention", "forward and backward matrix products; no recomputation, no causal discount"}};
   json["collectives"] = list_of(summary.collectives, collective_json);
   json["ranks"] = list_of(
       summary.ranks, [&](const auto& each) { return rank_json(each, devices.of_rank(each.rank)); });

@@ -24,6 +24,10 @@ std::string last_stacks_section(const Summary& summary, bool color);
 std::string flops_section(const Summary& summary, bool color);
 std::string devices_section(const Summary& summary, bool color);
 
+// models_text.cpp
+std::string models_section(const Summary& summary, bool color);
+std::string generation_section(const Summary& summary, bool color);
+
 // profile_text.cpp
 std::string profile_section(const Summary& summary, bool color);
 

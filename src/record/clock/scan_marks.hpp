@@ -32,6 +32,22 @@ class ScanMarks {
     steps_.insert(std::ranges::lower_bound(steps_, step), step);
   }
 
+  void allow_more() { spare_scans_ = 3; }
+
+  void saw_first_batch(std::int64_t step, std::int64_t slots) {
+    largest_slots_ = std::max(largest_slots_, slots);
+    if (spare_scans_ == 0 || scanned_.empty() || step < scanned_.back()) return;
+    // Spaced out, so that a short run keeps most of its steady steps.
+    const bool is_due = step >= 2 * scanned_.back() && slots == largest_slots_ &&
+                        scanned_slots_ > 0 && slots > scanned_slots_ + scanned_slots_ / 20;
+    if (is_due) {
+      --spare_scans_;
+      scanned_.push_back(step);
+      keep_marks_of(step);
+    }
+    if (step == scanned_.back()) scanned_slots_ = std::max(scanned_slots_, slots);
+  }
+
   void add(const store::Mark& mark) {
     if (!steps_.empty() && mark.step <= steps_.back()) write_or_keep(mark);
   }
@@ -58,6 +74,9 @@ class ScanMarks {
   }
 
   Journal& journal_;
+  int spare_scans_ = 0;
+  std::int64_t largest_slots_ = 0;
+  std::int64_t scanned_slots_ = 0;
   std::vector<std::int64_t> scanned_;
   std::int64_t first_step_;
   std::vector<std::int64_t> steps_;  ///< Those whose marks are written.

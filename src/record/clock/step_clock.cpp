@@ -259,7 +259,15 @@ bool StepClock::optimizer_end(bool skipped) {
   return !explicit_steps_;
 }
 
+void StepClock::other_optimizer(bool begins) {
+  if (hooks_are_muted() || pending_) return;
+  advance();
+  if (begins) return enter(Phase::optimizer);
+  leave(Phase::other);
+}
+
 void StepClock::saw_batch(std::span<const std::int64_t> shape, const TokenCounts& counts) {
+  batch_slots_ = counts.slots.value_or(0);
   position_.micro_batch.store(++micro_batch_, kRelaxed);
   position_.set_batch_shape(shape);
   tokens_.add(current_step(), counts, /*given=*/false);

@@ -22,6 +22,7 @@
 
 #include "record/clock/clock.hpp"
 #include "record/clock/device_clock.hpp"
+#include "record/clock/phases.hpp"
 #include "record/clock/scan_marks.hpp"
 #include "record/clock/step_times.hpp"
 #include "record/journal.hpp"
@@ -47,6 +48,12 @@ class StepClock {
   void optimizer_begin();
   /// Returns whether that completed a step.
   bool optimizer_end(bool skipped);
+  /// The step of an optimizer that completes none. After the one that does, it is in the tail.
+  void other_optimizer(bool begins);
+  /// Adds a scan, a few times at most, if the batch just seen is as large as any so far and larger
+  /// than the scanned ones: the peak is then likely in this step.
+  void scan_if_largest() { marks_.saw_first_batch(current_step(), batch_slots_); }
+  void allow_more_scans() { marks_.allow_more(); }
   void saw_batch(std::span<const std::int64_t> shape, const TokenCounts& counts);
 
   // What the user or a framework says.
@@ -87,6 +94,8 @@ class StepClock {
   [[nodiscard]] std::int64_t last_step() const { return times_.last_step(); }
   [[nodiscard]] bool has_step() const { return times_.has_step(); }
   [[nodiscard]] bool is_in_step() const { return times_.is_open(); }
+  /// Whether the time that passes now is a step's, or will be once there is one.
+  [[nodiscard]] bool is_in_step_phase() const { return belongs_to_step(current_phase()); }
   /// Inside an evaluation or a checkpoint, nothing is training.
   [[nodiscard]] bool hooks_are_muted() const { return sealing_scopes_ > 0; }
   [[nodiscard]] bool has_explicit_steps() const { return explicit_steps_; }
@@ -148,6 +157,7 @@ class StepClock {
   std::optional<std::int64_t> awaited_counts_;
   int sealing_scopes_ = 0;  ///< Evaluation and checkpoint scopes, inside which nothing is training.
   std::int64_t micro_batch_ = 0;
+  std::int64_t batch_slots_ = 0;
   std::int64_t published_step_ = 0;
   std::uint64_t published_place_ = 0;
   bool in_forward_ = false;

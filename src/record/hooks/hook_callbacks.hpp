@@ -29,6 +29,8 @@ class HookCallbacks {
 
   /// Whether the step of an optimizer is a step of the watched models.
   virtual bool is_ours(const void* /*optimizer*/) { return false; }
+  /// For one that is not: whether it trains a watched model all the same, beside the one that is.
+  virtual bool trains_beside(const void* /*optimizer*/) { return false; }
   /// Whether the optimizer's step that begins now was called by another.
   virtual bool is_nested_step() { return false; }
 

@@ -92,14 +92,28 @@ void StepHooks::begin_forward(Call call, Pass pass) {
   StepClock* steps = clock();
   if (steps == nullptr || !steps->forward_begin(pass.train_mode, pass.with_grad)) return;
   owes_after_forward_ = call_back(&HookCallbacks::count_batch, call);
+  has_counted_pass_ = true;
+  if (backward_passes_ == 0) steps->scan_if_largest();
   if (steps->is_scanned(steps->current_step())) {
     is_scanning_ = call_back(&HookCallbacks::scan_forward, call);
   }
 }
 
+// Gradient caching makes its passes with gradients from inside backward. If a pass outside had them,
+// one inside is a recomputation.
+bool StepHooks::counts_inner_passes() const {
+  return is_in_backward() && !has_counted_pass_ && inner_call_ == nullptr;
+}
+
+void StepHooks::begin_inner_forward(Call call) {
+  if (clock() == nullptr || recorder_.steps().hooks_are_muted()) return;
+  if (call_back(&HookCallbacks::count_batch, call)) inner_call_ = call.id;
+}
+
 void StepHooks::begin_backward(Call call) {
   if (!admits(Evidence::none)) return;
   open(call, Kind::backward);
+  inner_call_ = nullptr;
   saw_backward_ = true;
   gradients_are_tagged_ = false;
   if (needs_walk_) walk_models();
@@ -119,6 +133,9 @@ void StepHooks::end(const void* id, Outcome outcome) {
   if (id == open_call_) {
     open_call_ = nullptr;
     end_open_call(outcome);
+  } else if (id == inner_call_) {
+    inner_call_ = nullptr;
+    call_back(&HookCallbacks::after_forward, outcome == Outcome::raised);
   } else if (id == scaled_call_) {
     scaled_call_ = nullptr;
     if (outcome == Outcome::returned) complete_update(/*skipped=*/true);
@@ -142,7 +159,10 @@ void StepHooks::end_open_call(Outcome outcome) {
   } else if (open_kind_ == Kind::backward) {
     if (is_scanning_) call_back(&HookCallbacks::pause_scan);
     // Later passes of a step mostly add to the same gradients, so they wait for the optimizer.
-    if (++backward_passes_ > 1) return;
+    has_counted_pass_ = false;
+    ++backward_passes_;
+    if (std::exchange(updated_in_backward_, false) && !raised) return complete_update(false);
+    if (backward_passes_ > 1) return;
     call_back(&HookCallbacks::tag_gradients);
     gradients_are_tagged_ = true;
   }
@@ -150,6 +170,12 @@ void StepHooks::end_open_call(Outcome outcome) {
 
 void StepHooks::begin_optimizer(const void* optimizer) {
   if (!is_training_thread() && !call_back(&HookCallbacks::is_ours, optimizer)) return;
+  if (is_in_backward() && clock() != nullptr) {
+    // The update is fused into backward, so its time stays there, and backward's end is the step's.
+    updated_in_backward_ = updated_in_backward_ || call_back(&HookCallbacks::is_ours, optimizer);
+    if (!recorder_.steps().has_step()) call_back(&HookCallbacks::is_ours, optimizer);  // Learns of it.
+    return;
+  }
   if (!admits(Evidence::step)) return;
   // An exception skips the closing hook, so a step that seems open is checked against the stack.
   if (stepping_ != nullptr && call_back(&HookCallbacks::is_nested_step)) {
@@ -157,9 +183,14 @@ void StepHooks::begin_optimizer(const void* optimizer) {
     return;
   }
   stepping_ = nullptr;
-  if (!call_back(&HookCallbacks::is_ours, optimizer)) return;
+  is_stepping_beside_ = !call_back(&HookCallbacks::is_ours, optimizer);
+  if (is_stepping_beside_ && !call_back(&HookCallbacks::trains_beside, optimizer)) return;
   stepping_ = optimizer;
   step_depth_ = 1;
+  if (is_stepping_beside_) {
+    if (StepClock* steps = clock()) steps->other_optimizer(/*begins=*/true);
+    return;
+  }
   if (StepClock* steps = clock()) steps->optimizer_begin();
   if (!gradients_are_tagged_) call_back(&HookCallbacks::tag_gradients);
   if (is_scanning_) call_back(&HookCallbacks::scan_optimizer);
@@ -168,6 +199,7 @@ void StepHooks::begin_optimizer(const void* optimizer) {
 void StepHooks::end_optimizer(const void* optimizer, bool skipped) {
   if (optimizer != stepping_ || !admits(Evidence::none) || --step_depth_ > 0) return;
   stepping_ = scaled_call_ = nullptr;
+  if (is_stepping_beside_) return recorder_.steps().other_optimizer(/*begins=*/false);
   complete_update(skipped);
 }
 
@@ -264,8 +296,7 @@ void StepHooks::explain_unseen_phases() {
           "no call of the watched model was seen, as when it runs inside a compiled function, "
           "under torch.func or through .forward()");
   explain(saw_backward_, Phase::backward,
-          "no backward pass was seen, as when gradients come from torch.autograd.grad or from "
-          "another thread");
+          "no backward pass was seen, as when gradients come from torch.func or from another thread");
 }
 
 }  // namespace stepscope::record

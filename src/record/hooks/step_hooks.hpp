@@ -57,6 +57,9 @@ class StepHooks {
   void begin_fetch(Call call, bool makes_iterator);
   void begin_forward(Call call, Pass pass);
   void begin_backward(Call call);
+  /// Whether a training pass inside the open backward pass should go to `begin_inner_forward`.
+  [[nodiscard]] bool counts_inner_passes() const;
+  void begin_inner_forward(Call call);
   /// A gradient scaler's step, which calls the optimizer unless the gradients overflowed.
   void begin_scaled_step(Call call, const void* optimizer);
   /// The calls inside this one are not seen.
@@ -109,6 +112,10 @@ class StepHooks {
   std::atomic<pthread_t> thread_{::pthread_self()};
   std::shared_ptr<ProfileSchedule> profiles_;
   bool is_profiling_ = false;
+  const void* inner_call_ = nullptr;
+  bool has_counted_pass_ = false;  ///< Since the last backward pass.
+  bool is_stepping_beside_ = false;
+  bool updated_in_backward_ = false;
   bool has_rival_thread_ = false;
 
   const void* open_call_ = nullptr;

@@ -148,6 +148,7 @@ enum class Trait : std::uint8_t {
   times_gc,            ///< 1 if collections of garbage are timed.
   idle_checkpointing,  ///< 1 if gradient checkpointing is set on modules that are in eval mode.
   eager_attention,     ///< 1 if the model's configuration asks for attention in plain operators.
+  data_parallel,  ///< 1 under nn.DataParallel.
   count,
 };
 

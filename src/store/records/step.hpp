@@ -40,6 +40,8 @@ enum class StepField : std::uint8_t {
   device_wait_ns,  ///< and for how long.
   profiled,        ///< 1 if a profiler slowed the step.
   gc_ns,           ///< In Python's garbage collector. Written only if it is not zero.
+  generated_tokens,
+  generation_slots,  ///< Rows times the longest completion.
   count,
 };
 using StepFigures = Figures<StepField>;

@@ -14,6 +14,7 @@ from stepscope._torch import models, stored
 from stepscope._torch.flops import compat, processor
 from stepscope._torch.flops.cost import Cost, UnknownCostError
 from stepscope._torch.flops.inputs import Input, inputs_of
+from stepscope._torch.flops.positions import UNCHANGED, positions_of
 from stepscope._torch.flops.structure import cost_from_layers, has_attention
 from stepscope._torch.flops.trace import Trace
 
@@ -52,6 +53,12 @@ def _why_not_traced(model: Module) -> str:
     return f"it uses {min(kernels)}" if kernels else ""
 
 
+def _output_weight(model: Module) -> torch.Tensor | None:
+    """That of a language model's last layer."""
+    head = dict(stored.children(models.layers_of(model)[-1])).get("lm_head")
+    return None if head is None else dict(stored.own_parameters(head)).get("weight")
+
+
 def _main_stream(inputs: Mapping[Stream, Input]) -> Stream:
     return Stream.tokens if Stream.tokens in inputs else Stream.media
 
@@ -76,7 +83,7 @@ class Estimator:
             self._weights = weights
             cost = self._read_layers(self._only_model(), Stream.tokens, False, "no pass was seen")
             terms = None if cost is None else cost.terms()
-            self.meter.set_cost_of_counts(terms, models.virtual_tokens(watched[0]))
+            self.meter.set_cost_of_counts(terms, positions_of(watched[0]))
         if not self._was_called:
             self._note_processor(watched[0], None, is_called=False)
 
@@ -94,14 +101,14 @@ class Estimator:
         model = self._only_model() if called is None else called
         if not (inputs := inputs_of(named)):
             self.meter.note_unknown("no tensor of a fixed shape was found in the model's input")
-            self.meter.learn(None, 0)
+            self.meter.learn(None, UNCHANGED)
             return
         stream = _main_stream(inputs)
         flows = stream in inputs and inputs[stream].tensor.requires_grad
         why = "no pass was seen" if called is None else _why_not_traced(called)
         if called is not None and not why:
             self.abandon()
-            self._pass = _Pass(trace := Trace(self.recorder, inputs), called, stream, flows)
+            self._pass = _Pass(trace := Trace(self.recorder, inputs, _output_weight(called)), called, stream, flows)
             trace.start()
         else:
             self._learn_from_layers(model, stream, flows, why, is_called=called is not None)
@@ -127,7 +134,7 @@ class Estimator:
         if why:
             self._learn_from_layers(model, traced.stream, traced.input_flows, why, is_called=True)
         else:
-            self.meter.learn_from_pass(trace.cost.terms(), models.virtual_tokens(model))
+            self.meter.learn_from_pass(trace.cost.terms(), positions_of(model))
             dtype = max(trace.by_dtype, key=trace.by_dtype.__getitem__, default=None)
             self._note_processor(model, dtype, is_called=True)
 
@@ -136,9 +143,9 @@ class Estimator:
     ) -> None:
         cost = self._read_layers(model, stream, flows, why)
         if cost is None or model is None:
-            self.meter.learn(None, 0)
+            self.meter.learn(None, UNCHANGED)
         else:
-            self.meter.learn(cost.terms(), models.virtual_tokens(model))
+            self.meter.learn(cost.terms(), positions_of(model))
             self._note_processor(model, None, is_called=is_called)
 
     def _read_layers(

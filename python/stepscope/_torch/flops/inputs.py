@@ -43,7 +43,9 @@ def inputs_of(named: Mapping[str, Any]) -> dict[Stream, Input]:
         others = [n for n in others if tensors[n].is_floating_point() and tensors[n].dim() > 1]
     if others:
         media = tensors[others[0]]
-        found[Stream.media] = Input(media, media.size(0), media.numel() // media.size(0))
+        # At native resolution the patches of all images are in one list, and a grid divides it.
+        rows = tensors.get("image_grid_thw", tensors.get("video_grid_thw", media)).size(0)
+        found[Stream.media] = Input(media, rows, media.numel() // rows)
     target = next((name for name in _TARGETS if name in tensors), None)
     if target is not None and tensors[target].dim() > 1:
         found[Stream.target] = _sequences(target, tensors[target])

@@ -55,8 +55,10 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
 class Trace(TorchFunctionMode):
     """Active from `start` until `stop`. It keeps no tensor alive."""
 
-    def __init__(self, recorder: Recorder, inputs: dict[Stream, Input]) -> None:
+    def __init__(self, recorder: Recorder, inputs: dict[Stream, Input], output_weight: torch.Tensor | None) -> None:
         super().__init__()
+        self._output_weight = id(output_weight)
+        self._loss_function: str | None = None
         self.recorder = recorder
         self.cost = Cost()
         self.why_blind = ""  # Once it is set, `cost` lacks something.
@@ -121,6 +123,8 @@ class Trace(TorchFunctionMode):
                 raise UnknownCostError("it runs under a tracer or a transform of torch.func")
             if any(source.is_nested for source in sources):
                 raise UnknownCostError("it uses nested tensors")
+            if not torch.is_grad_enabled() and self._is_in_loss(sources):
+                return True
             products = products_of(library, name, call)
             has_gradients = torch.is_grad_enabled() or self._is_recomputed(name, sources, products)
         except UnknownCostError as error:
@@ -130,6 +134,22 @@ class Trace(TorchFunctionMode):
             self._count(product, next(_tensors([call.result])), has_gradients)
         self._tag_results(name, sources, call.result, has_gradients)
         return True
+
+    def _is_in_loss(self, sources: list[torch.Tensor]) -> bool:
+        """An autograd Function that takes the output layer's weight is that layer and the loss in
+        one. It counts as the layer would, however it cuts up its work."""
+        weight = next((source for source in sources if id(source) == self._output_weight), None)
+        if weight is None and self._loss_function is None:
+            return False
+        function = compat.enclosing_autograd_function()
+        if function is None or "checkpoint" in function.lower():
+            return False
+        if weight is not None and self._loss_function is None:
+            self._loss_function = function
+            rows, length = self._sizes[self._main]
+            gradients = 1 + weight.requires_grad
+            self.cost.add(Scale.positions, self._main, rows * length * weight.numel(), gradients)
+        return function == self._loss_function
 
     def _is_recomputed(
         self, name: str, sources: list[torch.Tensor], products: list[Product]

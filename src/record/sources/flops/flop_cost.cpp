@@ -11,21 +11,24 @@ bool is_among_tokens(const FlopTerm& term) {
 
 }  // namespace
 
-FlopCost FlopCost::of_pass(std::span<const FlopTerm> terms, double added_tokens, BatchSize size) {
+FlopCost FlopCost::of_pass(std::span<const FlopTerm> terms, Positions positions, BatchSize size) {
   size.document_pairs.reset();
-  FlopCost cost(terms, added_tokens);
+  FlopCost cost(terms, {positions.added});
   for (FlopTerm& term : cost.terms_) term.flops /= std::max(cost.units(term, size), 1.0);
+  cost.positions_ = positions;
   return cost;
 }
 
 double FlopCost::units(const FlopTerm& term, const BatchSize& size) const {
-  if (size.document_pairs && is_among_tokens(term)) return *size.document_pairs;
   const auto length = [&](Stream stream) {
-    return size[stream].length + (stream == Stream::tokens ? added_tokens_ : 0);
+    return size[stream].length + (stream == Stream::tokens ? positions_.added : 0);
   };
   const double rows = size[term.stream].rows;
   if (term.scale == Scale::rows) return rows;
-  return rows * length(term.stream) * (term.scale == Scale::pairs ? length(term.keys) : 1);
+  const double places = rows * length(term.stream);
+  if (!is_among_tokens(term)) return places * (term.scale == Scale::pairs ? length(term.keys) : 1);
+  const double pairs = size.document_pairs.value_or(places * length(term.keys));
+  return pairs - positions_.windowed_share * std::max(pairs - places * positions_.window, 0.0);
 }
 
 std::optional<double> FlopCost::of(const BatchSize& size) const {
@@ -39,7 +42,7 @@ std::optional<double> FlopCost::of(const BatchSize& size) const {
 
 std::optional<double> FlopCost::of(const TokenCounts& counts) const {
   const bool needs_rows =
-      added_tokens_ > 0 || std::ranges::any_of(terms_, [](const FlopTerm& term) {
+      positions_.added > 0 || std::ranges::any_of(terms_, [](const FlopTerm& term) {
         return term.scale != Scale::positions;
       });
   const auto rows = static_cast<double>(needs_rows ? counts.samples.value_or(0) : 1);
@@ -47,12 +50,6 @@ std::optional<double> FlopCost::of(const TokenCounts& counts) const {
   BatchSize size;
   size[Stream::tokens] = {rows, static_cast<double>(*counts.slots) / rows};
   return of(size);
-}
-
-double FlopCost::per_document_pair() const {
-  double flops = 0;
-  for (const FlopTerm& term : terms_) flops += is_among_tokens(term) ? term.flops : 0;
-  return flops;
 }
 
 }  // namespace stepscope::record

@@ -44,27 +44,32 @@ struct FlopTerm {
   double flops = 0;
 };
 
+/// What a model does to the positions of its batch.
+struct Positions {
+  double added = 0;   ///< In front of each row, as in prompt tuning.
+  double window = 0;  ///< The most that one attends to,
+  double windowed_share = 0;  ///< in this share of the attention layers.
+};
+
 class FlopCost {
  public:
-  /// `terms` hold the FLOPs for one row, position or pair. The model puts `added_tokens` in front
-  /// of each row, as in prompt tuning.
-  FlopCost(std::span<const FlopTerm> terms, double added_tokens)
-      : terms_(terms.begin(), terms.end()), added_tokens_(added_tokens) {}
+  /// `terms` hold the FLOPs for one row, position or pair.
+  FlopCost(std::span<const FlopTerm> terms, Positions positions)
+      : terms_(terms.begin(), terms.end()), positions_(positions) {}
 
   /// `terms` hold the FLOPs of a whole pass over a batch of `size`, in which every pair counted.
-  static FlopCost of_pass(std::span<const FlopTerm> terms, double added_tokens, BatchSize size);
+  static FlopCost of_pass(std::span<const FlopTerm> terms, Positions positions, BatchSize size);
 
   /// Nothing if the batch lacks an input that the cost depends on.
   [[nodiscard]] std::optional<double> of(const BatchSize& size) const;
   /// The same from counts alone, for rows of one length.
   [[nodiscard]] std::optional<double> of(const TokenCounts& counts) const;
-  [[nodiscard]] double per_document_pair() const;
 
  private:
   [[nodiscard]] double units(const FlopTerm& term, const BatchSize& size) const;
 
   std::vector<FlopTerm> terms_;
-  double added_tokens_;
+  Positions positions_;
 };
 
 }  // namespace stepscope::record

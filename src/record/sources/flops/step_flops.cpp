@@ -7,7 +7,13 @@
 namespace stepscope::record {
 namespace {
 
-constexpr std::size_t kMaxCosts = 64;
+constexpr std::size_t kMaxCosts = 256;
+/// Following a pass takes time, so past this many the nearest in length stands in.
+constexpr std::ptrdiff_t kMostLengths = 32;
+
+double length_of(const BatchSize& size) { return std::max(size[Stream::tokens].length, 1.0); }
+
+double ratio_between(double a, double b) { return std::max(a, b) / std::min(a, b); }
 
 /// Batches share a cost if they have the same inputs. Work on images and sound does not follow
 /// their size exactly, so those must also be within a fifth of one size.
@@ -29,22 +35,52 @@ bool StepFlops::estimate(std::uint64_t model) {
   if (pending_ && pending_->given && sees_passes_) pending_.reset();
   if (!pending_) return true;
   pending_->key = key_of(model, pending_->size, pending_->given);
-  const auto known = std::ranges::find(costs_, pending_->key, &Known::key);
-  if (known == costs_.end()) return false;
-  add_batch(*pending_, known->cost);
+  const double length = length_of(pending_->size);
+  const Known* nearest = nullptr;
+  double distance = 0;
+  std::ptrdiff_t lengths = 0;
+  for (const Known& known : costs_) {
+    if (known.key != pending_->key) continue;
+    const double ratio = known.length > 0 ? ratio_between(known.length, length) : 1;
+    if (lengths++ > 0 && ratio >= distance) continue;
+    nearest = &known;
+    distance = ratio;
+  }
+  if (nearest == nullptr || (distance > 1.06 && lengths < kMostLengths)) return false;
+  add_batch(*pending_, nearest->cost);
   return true;
 }
 
-void StepFlops::learn(std::optional<FlopCost> cost) {
+bool StepFlops::confirms_formula(const Pending& batch, const FlopCost& cost) const {
+  // Lengths that are whole numbers of chunks would agree though others do not.
+  const auto is_round = [](double length) { return std::fmod(length, 16) == 0; };
+  const double length = length_of(batch.size);
+  const double flops = cost.of(batch.size).value_or(0);
+  bool is_far = false;
+  bool is_odd = !is_round(length);
+  for (const Known& known : costs_) {
+    if (known.key != batch.key || !known.cost || known.length <= 0) continue;
+    if (std::abs(known.cost->of(batch.size).value_or(0) - flops) > 0.003 * flops) return false;
+    is_far |= ratio_between(known.length, length) >= 1.3;
+    is_odd |= !is_round(known.length);
+  }
+  return is_far && is_odd;
+}
+
+void StepFlops::learn(std::optional<FlopCost> cost, bool is_of_one_pass) {
   if (!pending_) return;
+  const bool holds_for_all = !is_of_one_pass || !cost || confirms_formula(*pending_, *cost);
+  if (holds_for_all) {
+    std::erase_if(costs_, [key = pending_->key](const Known& known) { return known.key == key; });
+  }
   if (costs_.size() == kMaxCosts) costs_.erase(costs_.begin());
-  costs_.push_back({pending_->key, std::move(cost)});
+  costs_.push_back({pending_->key, std::move(cost), holds_for_all ? 0 : length_of(pending_->size)});
   add_batch(*pending_, costs_.back().cost);
 }
 
 void StepFlops::add_batch(const Pending& batch, const std::optional<FlopCost>& cost) {
-  if (batch.size.document_pairs) {
-    per_document_pair_ = cost ? std::optional(cost->per_document_pair()) : std::nullopt;
+  if (batch.size.document_pairs == 0) {
+    last_packed_ = cost ? std::optional(std::pair(*cost, batch.size)) : std::nullopt;
   }
   add(batch.step, batch.given, cost ? cost->of(batch.size) : std::nullopt);
   pending_.reset();
@@ -55,7 +91,11 @@ void StepFlops::add_counts(std::int64_t step, const TokenCounts& counts) {
 }
 
 void StepFlops::add_document_pairs(std::int64_t step, bool given, double pairs) {
-  if (per_document_pair_) add(step, given, *per_document_pair_ * pairs);
+  if (!last_packed_) return;
+  auto [cost, size] = *last_packed_;
+  const double without = cost.of(size).value_or(0);
+  size.document_pairs = pairs;
+  add(step, given, cost.of(size).value_or(0) - without);
 }
 
 void StepFlops::add(std::int64_t step, bool given, std::optional<double> flops) {

@@ -3,6 +3,10 @@
 // A batch is *pending* from when its size is read until its FLOPs are estimated. That is at once if
 // its cost is known, and otherwise when the adapter has worked the cost out, which may take the
 // whole pass.
+//
+// Not every model's work follows its formula: linear attention works in chunks, for one. So a cost
+// that came from a pass stands only for batches of about that length, until passes of very
+// different lengths have agreed.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +30,7 @@ class StepFlops {
   /// False if the cost of the pending batch is new, and so needs `learn`.
   bool estimate(std::uint64_t model);
   /// Keeps the cost that `estimate` lacked, or that there is none to be had, and adds the batch.
-  void learn(std::optional<FlopCost> cost);
+  void learn(std::optional<FlopCost> cost, bool is_of_one_pass = false);
   [[nodiscard]] const BatchSize* pending() const { return pending_ ? &pending_->size : nullptr; }
 
   /// The cost of the counts that the user gives without a batch.
@@ -50,6 +54,7 @@ class StepFlops {
   struct Known {
     std::uint64_t key;
     std::optional<FlopCost> cost;
+    double length = 0;  ///< Of the pass that it came from; 0 if it holds for all.
   };
   struct Sum {
     double flops = 0;
@@ -57,6 +62,8 @@ class StepFlops {
     bool is_whole = true;
   };
 
+  /// Whether a cost from the pending batch's pass shows that one formula holds for all lengths.
+  [[nodiscard]] bool confirms_formula(const Pending& batch, const FlopCost& cost) const;
   void add_batch(const Pending& batch, const std::optional<FlopCost>& cost);
   void add(std::int64_t step, bool given, std::optional<double> flops);
 
@@ -64,7 +71,7 @@ class StepFlops {
   std::vector<Known> costs_;  ///< Oldest first.
   std::optional<FlopCost> cost_of_counts_;
   std::optional<Pending> pending_;
-  std::optional<double> per_document_pair_;  ///< Of the last packed batch.
+  std::optional<std::pair<FlopCost, BatchSize>> last_packed_;
   Sum seen_;
   Sum given_;
   bool sees_passes_ = false;

@@ -1,0 +1,47 @@
+// What a run records about its models, and about sampling from them.
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings/bindings.hpp"
+#include "record/sources/tokens/generated_tokens.hpp"
+
+namespace stepscope::bindings {
+namespace {
+
+using record::Recorder;
+
+void note_role(Recorder& self, int id, const std::string& name, const std::string& type,
+               std::int64_t parameters, std::int64_t trainable, std::int64_t bytes, std::int64_t forward_ns) {
+  self.journal().write(store::to_note(store::RoleNote{id, name, type, parameters, trainable, bytes, forward_ns}));
+}
+
+void note_reward(Recorder& self, const std::string& name, std::int64_t duration_ns) {
+  self.journal().write(store::to_note(store::RewardNote{name, duration_ns}));
+}
+
+void note_data_parallel(Recorder& self) {
+  store::Traits traits;
+  traits.figures.add(store::Trait::data_parallel, 1);
+  self.journal().write(traits);
+}
+
+bool is_in_step_phase(Recorder& self) {
+  return self.hooks().is_training_thread() && !self.steps().hooks_are_muted() &&
+         self.steps().is_in_step_phase();
+}
+
+}  // namespace
+
+void bind_models(nb::module_& module, RecorderClass& recorder) {
+  using record::GeneratedTokens;
+  nb::class_<GeneratedTokens>(module, "GeneratedTokens")
+      .def_static("start", [](Recorder& owner) { return owner.sources().start<GeneratedTokens>(owner); })
+      .def("add", &GeneratedTokens::add);
+  recorder.def("note_role", while_active(note_role))
+      .def("note_reward", while_active(note_reward))
+      .def("note_data_parallel", while_active(note_data_parallel))
+      .def("is_in_step_phase", while_active(is_in_step_phase))
+      .def("allow_more_scans", while_active(+[](Recorder& self) { self.steps().allow_more_scans(); }));
+}
+
+}  // namespace stepscope::bindings
