@@ -94,6 +94,7 @@ bench-here: $(VENV)/.has-bench
 	@python benchmarks/footprint.py
 	@python benchmarks/native.py $(BUILD)/benchmarks
 	@python benchmarks/planted_faults.py
+	@python benchmarks/generation_overhead.py
 	@python benchmarks/trainer_overhead.py
 	@python benchmarks/trainer_overhead.py --step-ms 100 --without-peer --launches 72 --rounds 30
 

@@ -1,8 +1,8 @@
 """Teaches a tiny Llama to keep its answers short, with TRL's GRPO, on a CPU and offline.
 
-    pip install trl
-    python examples/grpo.py runs/grpo
-    stepscope show runs/grpo
+pip install trl
+python examples/grpo.py runs/grpo
+stepscope show runs/grpo
 """
 
 from __future__ import annotations

@@ -60,7 +60,8 @@ class FlopMeter : public FlopEstimator {
 
   void learn_from_pass(const Terms& terms, const Placing& positions) {
     if (!recorder_.is_active() || flops().pending() == nullptr) return;
-    flops().learn(FlopCost::of_pass(to_terms(terms), to_positions(positions), *flops().pending()), /*is_of_one_pass=*/true);
+    flops().learn(FlopCost::of_pass(to_terms(terms), to_positions(positions), *flops().pending()),
+                  /*is_of_one_pass=*/true);
   }
 
   void set_cost_of_counts(const std::optional<Terms>& terms, const Placing& positions) {

@@ -189,8 +189,8 @@ void bind_hooks(nb::module_& module, RecorderClass& recorder) {
   bind_scopes(module);
   nb::class_<TorchHooks>(module, "TorchHooks")
       .def("watch", &TorchHooks::watch)
-.def("time_model", &TorchHooks::time_model)
-.def("model_times_ns", &TorchHooks::model_times_ns)
+      .def("time_model", &TorchHooks::time_model)
+      .def("model_times_ns", &TorchHooks::model_times_ns)
       .def_rw("counts_in_python", &TorchHooks::counts_in_python)
       .def_rw("optimizers", &TorchHooks::optimizers)
       .def_rw("given_optimizers", &TorchHooks::given_optimizers);

@@ -25,12 +25,10 @@ std::optional<std::pair<std::string, int>> resumed_run(const std::filesystem::pa
   return std::pair(std::filesystem::canonical(*run).filename().string(), logs.back().attempt);
 }
 
-void note_parallelism(Recorder& self, std::int64_t ranks_per_batch, bool is_sharded,
-                      bool hides_categories) {
+void note_parallelism(Recorder& self, std::int64_t ranks_per_batch, bool is_sharded) {
   store::Traits traits;
   traits.figures.add(store::Trait::ranks_per_batch, ranks_per_batch);
   traits.figures.add(store::Trait::is_sharded, is_sharded ? 1 : 0);
-  traits.figures.add(store::Trait::hides_categories, hides_categories ? 1 : 0);
   self.journal().write(traits);
 }
 

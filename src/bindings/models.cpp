@@ -11,8 +11,10 @@ namespace {
 using record::Recorder;
 
 void note_role(Recorder& self, int id, const std::string& name, const std::string& type,
-               std::int64_t parameters, std::int64_t trainable, std::int64_t bytes, std::int64_t forward_ns) {
-  self.journal().write(store::to_note(store::RoleNote{id, name, type, parameters, trainable, bytes, forward_ns}));
+               std::int64_t parameters, std::int64_t trainable, std::int64_t bytes,
+               std::int64_t forward_ns) {
+  self.journal().write(
+      store::to_note(store::RoleNote{id, name, type, parameters, trainable, bytes, forward_ns}));
 }
 
 void note_reward(Recorder& self, const std::string& name, std::int64_t duration_ns) {
@@ -35,13 +37,15 @@ bool is_in_step_phase(Recorder& self) {
 void bind_models(nb::module_& module, RecorderClass& recorder) {
   using record::GeneratedTokens;
   nb::class_<GeneratedTokens>(module, "GeneratedTokens")
-      .def_static("start", [](Recorder& owner) { return owner.sources().start<GeneratedTokens>(owner); })
+      .def_static("start",
+                  [](Recorder& owner) { return owner.sources().start<GeneratedTokens>(owner); })
       .def("add", &GeneratedTokens::add);
   recorder.def("note_role", while_active(note_role))
       .def("note_reward", while_active(note_reward))
       .def("note_data_parallel", while_active(note_data_parallel))
       .def("is_in_step_phase", while_active(is_in_step_phase))
-      .def("allow_more_scans", while_active(+[](Recorder& self) { self.steps().allow_more_scans(); }));
+      .def("allow_more_scans",
+           while_active(+[](Recorder& self) { self.steps().allow_more_scans(); }));
 }
 
 }  // namespace stepscope::bindings

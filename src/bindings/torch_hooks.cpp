@@ -167,7 +167,8 @@ void TorchHooks::begin_forward(const nb::tuple& args, const nb::dict& kwargs) {
 }
 
 void TorchHooks::begin_timing(nb::handle module, Call call) {
-  if (!recorder_.is_active() || !core_.is_training_thread() || recorder_.steps().hooks_are_muted()) return;
+  if (!recorder_.is_active() || !core_.is_training_thread() || recorder_.steps().hooks_are_muted())
+    return;
   for (std::size_t model = 0; model < timed_.size(); ++model) {
     for (const nb::handle layer : timed_[model].layers) {
       if (layer().is(module)) timed_call_ = {call.id, model, recorder_.steps().now_ns()};
@@ -194,7 +195,8 @@ void TorchHooks::end(nb::handle kwargs, nb::handle error) {
   guarded("time.phases_s", [&] {
     if (timed_call_.id == kwargs.ptr() && recorder_.is_active()) {
       const TimedCall call = std::exchange(timed_call_, {});
-      if (recorder_.steps().is_in_step_phase()) timed_[call.model].ns += recorder_.steps().now_ns() - call.begin_ns;
+      if (recorder_.steps().is_in_step_phase())
+        timed_[call.model].ns += recorder_.steps().now_ns() - call.begin_ns;
     }
     const bool is_open = open_call_.is(kwargs);
     Outcome outcome = Outcome::returned;

@@ -12,7 +12,7 @@ import torch
 
 import ranks
 import stepscope
-from programs import ROOT, gaps_of, shown, torchrun
+from programs import ROOT, shown, torchrun
 
 STAGES = (1, 2, 3)
 
@@ -50,7 +50,7 @@ def out(tmp_path_factory):
 
 
 @pytest.mark.parametrize("stage", STAGES)
-def test_training_is_unharmed_and_categories_are_unknown(out, stage):
+def test_training_is_unharmed_and_memory_has_categories(out, stage):
     for rank in range(2):
         plain, measured = json.loads((out / f"{stage}-{rank}.json").read_text())
         assert plain == measured
@@ -62,8 +62,12 @@ def test_training_is_unharmed_and_categories_are_unknown(out, stage):
     assert summary["model"]["parameters"] == ranks.WEIGHTS
     products = ranks.WEIGHTS - ranks.WORDS * ranks.WIDTH
     assert summary["flops"]["total"] == pytest.approx(6 * products * 200 * ranks.STEPS)
-    assert summary["memory"]["at_peak_bytes"] is None
-    assert "DeepSpeed" in gaps_of(summary)["memory.at_peak_bytes"]
+    most = {name: size / ranks.WEIGHTS for name, size in summary["memory"]["max_bytes"].items()}
+    # In bytes for each weight: half of AdamW's two moments and of a master copy, which stage 3 does
+    # without in float32. That stage keeps half of the weights, and here gathers all at once.
+    assert most["optimizer"] == pytest.approx(4 if stage == 3 else 6, rel=0.02)
+    assert most["parameters"] == pytest.approx(6 if stage == 3 else 4, rel=0.02)
+    assert most["gradients"] >= 2, most
     assert summary["collectives"]
 
 

@@ -326,7 +326,10 @@ def test_what_cannot_be_known_is_null_with_its_reason(tmp_path):
     assert "compiled" in gaps_of(summary_of(tmp_path))["flops"]
     with stepscope.start(tmp_path, peak_flops=1e12) as run, run.step():
         run.count_tokens(slots=10, samples=1)
-    assert summary_of(tmp_path)["flops"] == {"total": None, "per_second": None, "mfu": None}
+    assert (
+        summary_of(tmp_path)["flops"].items()
+        >= dict.fromkeys(("total", "per_second", "mfu")).items()
+    )
     assert "watch the model" in gaps_of(summary_of(tmp_path))["flops"]
 
 

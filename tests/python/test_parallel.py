@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import ranks
-from programs import cli, gaps_of, shown, torchrun
+from programs import cli, shown, torchrun
 from ranks import BLOCK_WEIGHTS, BLOCKS, OUTER_WEIGHTS, STEPS, WEIGHTS, WIDTH, WORDS
 from stepscope._commands import plan
 
@@ -120,14 +120,17 @@ def test_plan_predicts_a_shards_peak(pair, rows, capsys):
     assert predicted["peak_bytes"] == pytest.approx(memory["peak_bytes"], rel=0.03)
 
 
-def test_fsdp1_is_unharmed_and_its_categories_are_unknown(pair):
+def test_fsdp1_is_unharmed_and_its_memory_has_categories(pair):
     assert pair.results("flat_fsdp1") == [{"same_weights": True}] * 2
     assert pair.summary("flat_fsdp1")["model"]["parameters"] == WEIGHTS
     summary = check_against_torch(pair, "fsdp1")
-    assert summary["memory"]["at_peak_bytes"] is summary["memory"]["max_bytes"] is None
-    assert "FSDP1" in gaps_of(summary)["memory.at_peak_bytes"]
+    most = summary["memory"]["max_bytes"]
+    # In float32, a half of each weight and of AdamW's two moments, and the whole while it is used.
+    # gloo gathers through a copy of that.
+    assert most["parameters"] == pytest.approx((2 + 4 + 4) * WEIGHTS, rel=0.01)
+    assert most["optimizer"] == pytest.approx(4 * WEIGHTS, rel=0.01)
+    assert most["gradients"] >= 4 * WEIGHTS
     assert traffic(summary)["reduce_scatter", "float32"] == (STEPS, STEPS * 4 * WEIGHTS)
-    assert "activations" not in cli("show", pair.directory / "fsdp1").stdout
 
 
 def test_two_by_two_data_and_tensor_parallel(four):

@@ -38,7 +38,7 @@ class _Attacher:
     def __init__(self, tell: Callable[[str], None]) -> None:
         from stepscope._torch.finder import ModelFinder
 
-        self._finder = ModelFinder(self._attach_to_loop, tell)
+        self._finder = ModelFinder(self._attach_to_loop, tell, self._follow_accelerate)
         self._patches = Patches()
         self._run: RecordingRun | None = None
         self._accelerate = AccelerateLoop(lambda: self._run)
@@ -71,8 +71,9 @@ class _Attacher:
             run.keep_if_untrained = False
         self._run = run
 
-    def wrap_accelerate(self, module: Any) -> None:
-        self._accelerate.wrap(self._patches, module)
+    def _follow_accelerate(self) -> None:
+        if (module := sys.modules.get("accelerate.accelerator")) is not None:
+            self._accelerate.wrap(self._patches, module)
 
     def wrap_trainer(self, method: str, adapter: str, module: Any) -> None:
         def make_wrapper(original: Any) -> Any:
@@ -119,6 +120,5 @@ def install(after_import: dict[str, Callable[[Any], None]], tell: Callable[[str]
         module: functools.partial(attacher.wrap_trainer, *row) for module, row in _ADAPTERS.items()
     }
     actions["tuning.trackers.tracker_factory"] = _register_with_fms
-    actions["accelerate.accelerator"] = attacher.wrap_accelerate
     for name, action in actions.items():
         after_import[name] = functools.partial(attacher.run_action, action)

@@ -26,7 +26,9 @@ class AccelerateLoop:
     def _as_checkpoint(self, original: Any) -> Any:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             run = self._run()
-            return (original if run is None else run.in_phase("checkpoint")(original))(*args, **kwargs)
+            return (original if run is None else run.in_phase("checkpoint")(original))(
+                *args, **kwargs
+            )
 
         return wrapper
 
@@ -41,5 +43,7 @@ class AccelerateLoop:
     @guarded("attaching")
     def _read_step(self, accelerator: Any) -> None:
         """accelerate saves no step number, but Adam and its kin count their own."""
-        states = (state for optimizer in accelerator._optimizers for state in optimizer.state.values())
+        states = (
+            state for optimizer in accelerator._optimizers for state in optimizer.state.values()
+        )
         self.resumed_from = next((int(state["step"]) for state in states if "step" in state), None)

@@ -211,7 +211,7 @@ def is_flattened(parameter: Any) -> bool:
     return "_fsdp_flattened" in vars(parameter) or "_is_flat_param" in vars(parameter)
 
 
-def hides_categories(model: torch.nn.Module) -> bool:
+def has_engine(model: torch.nn.Module) -> bool:
     """Whether FSDP1 or DeepSpeed trains it. Both mark what they take over."""
     marks = ("ds_id", "ds_grad_is_ready", "_hp_mapping")
     return any(type(m).__name__ == "DeepSpeedEngine" for m in stored.modules(model)) or any(

@@ -52,8 +52,9 @@ class ModelFinder:
         self,
         on_training: Callable[[Any, Any], object],
         tell: Callable[[str], None] = lambda _: None,
+        on_optimizer: Callable[[], None] = lambda: None,
     ) -> None:
-        self._on_training, self._tell = on_training, tell
+        self._on_training, self._tell, self._on_optimizer = on_training, tell, on_optimizer
         self._found: tuple[weakref.ref[torch.nn.Module], weakref.ref[Any]] | None = None
         self._all: list[tuple[weakref.ref[torch.nn.Module], weakref.ref[Any]]] = []
         self._paused = False
@@ -63,7 +64,11 @@ class ModelFinder:
     def others(self, main: torch.nn.Module) -> list[torch.nn.Module]:
         """The models beside `main` that have an optimizer."""
         known = _parameter_ids(main)
-        found = {id(m): m for model, optimizer in self._all if optimizer() is not None and (m := model()) is not None}
+        found = {
+            id(m): m
+            for model, optimizer in self._all
+            if optimizer() is not None and (m := model()) is not None
+        }
         return [model for model in found.values() if known.isdisjoint(_parameter_ids(model))]
 
     def close(self) -> None:
@@ -98,6 +103,7 @@ class ModelFinder:
 
     @guarded("finding the model")
     def _consider(self, optimizer: Any) -> None:
+        self._on_optimizer()
         wanted = {
             id(parameter) for group in optimizer.param_groups for parameter in group["params"]
         }

@@ -10,6 +10,7 @@ import torch
 from stepscope._core import Recorder
 from stepscope._torch import compat, stored
 from stepscope._torch.dispatch_tap import DispatchTap
+from stepscope._torch.engines import EngineBuffers
 from stepscope._torch.optimizers import parameters_of
 
 if TYPE_CHECKING:
@@ -66,6 +67,7 @@ class MemoryWatch:
         self._dispatch: DispatchTap | None = None
         self._accelerator: Accelerator | None = None  # Once memory is of one.
         self._is_noted = False
+        self._engine_buffers = EngineBuffers()
         if self.is_untapped:
             recorder.pause_ledger()
 
@@ -89,16 +91,24 @@ class MemoryWatch:
     def walk(self, models: list[Module], optimizers: list[Any]) -> None:
         """Tags all that the models and optimizers own, allocations older than the tap too."""
         parameters = stored.parameters(*models)
-        parameters += (p for optimizer in optimizers for p in parameters_of(optimizer))
-        owned = {
+        in_engine = self._engine_buffers.of(models)
+        masters = set(map(id, in_engine.get(Category.optimizer, ())))
+        stepped = (p for optimizer in optimizers for p in parameters_of(optimizer))
+        parameters += (p for p in stepped if id(p) not in masters)
+        owned: dict[Category, Iterable[torch.Tensor]] = {
             # In this order: an optimizer's state may refer to the parameters themselves.
             Category.optimizer: (
                 t for o in optimizers for t in tensors_in(stored.attribute(o, "state"))
             ),
             Category.gradients: (p.grad for p in parameters if p.is_leaf and p.grad is not None),
             Category.parameters: [
-*parameters, *stored.buffers(*models), *(scale for p in parameters for scale in compat.quantization_scales(p))],
+                *parameters,
+                *stored.buffers(*models),
+                *(scale for p in parameters for scale in compat.quantization_scales(p)),
+            ],
         }
+        for category, tensors in in_engine.items():
+            owned[category] = [*owned[category], *tensors]
         moved_to = None if self._accelerator else self._device.accelerator
         if moved_to is not None:
             self._move_to(moved_to)

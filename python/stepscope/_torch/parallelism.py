@@ -12,7 +12,7 @@ from torch.compiler import is_compiling
 from stepscope._core import Recorder
 from stepscope._guard import guarded
 from stepscope._patches import Patches
-from stepscope._torch import compat, stored
+from stepscope._torch import compat, engines, stored
 from stepscope._torch.agreement import group_placement
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Parallelism:
         self.collectives: CollectiveWatch | None = None
         self._job, self._memory, self._device = job, memory, device
         self._patches = Patches()
-        self._noted: tuple[int, bool, bool] | None = None
+        self._noted: tuple[int, bool] | None = None
         self._keeps_sizes = False
         self.declared_degree = 1  # Of tensor parallelism, where only a framework knows it.
         self._first_step = recorder.last_step
@@ -79,26 +79,30 @@ class Parallelism:
         if self.recorder.last_step == self._first_step:
             self._job.meet_late(self.recorder, _MEETING_PATIENCE_S if is_training else 0)
         is_sharded = any(map(compat.is_fsdp, stored.modules(*models)))
-        hides = any(map(compat.hides_categories, models))
-        if not (is_sharded or hides or group_placement()):
+        has_engine = any(map(compat.has_engine, models))
+        if not (is_sharded or has_engine or group_placement()):
             return
         self._job.ranks_per_batch = max(ranks_per_batch(models), self.declared_degree)
-        if self._noted != (traits := (self._job.ranks_per_batch, is_sharded, hides)):
+        if self._noted != (traits := (self._job.ranks_per_batch, is_sharded)):
             self._noted = traits
             self.recorder.note_parallelism(*traits)
         if (fsdp := sys.modules.get(compat.FSDP_GROUP_MODULE)) is not None and is_sharded:
             self._wrap_fsdp(fsdp)
+        for owner, name, category in engines.makers() if has_engine else ():
+            self._patches.wrap(owner, name, self._making(category))
         if self.collectives is None and group_placement():
             self._count_collectives(on_cpu=self._device.accelerator is None)
         if self.collectives is not None and is_training:
-            self._time_on_device(self.collectives, is_sharded=is_sharded, hides=hides)
+            self._time_on_device(
+                self.collectives, is_sharded=is_sharded, is_zero=has_engine and not is_sharded
+            )
 
-    def _time_on_device(self, watch: CollectiveWatch, *, is_sharded: bool, hides: bool) -> None:
+    def _time_on_device(self, watch: CollectiveWatch, *, is_sharded: bool, is_zero: bool) -> None:
         from stepscope._torch.exposure import Exposure
 
         if watch.exposure is not None or (events := self._device.events) is None:
             return
-        if hides or self._job.ranks_per_batch > 1:
+        if is_zero or self._job.ranks_per_batch > 1:
             self.recorder.gap(
                 "time.exposed_communication_s",
                 "on a device, the waits of tensor parallelism and of DeepSpeed cannot be seen",
@@ -125,6 +129,12 @@ class Parallelism:
     def _tag(self, gradients: Iterable[torch.Tensor]) -> None:
         self._memory.tag(gradients, Category.gradients)
 
+    @guarded("memory")
+    def _tag_whole_gradients(self, args: Any) -> None:
+        """FSDP2 gives its reducing function a list of them."""
+        is_listed = len(args) > 1 and isinstance(args[1], list)
+        self._tag(args[1] if is_listed else engines.whole_gradients(args))
+
     def _wrap_fsdp(self, fsdp: Any) -> None:
         """Gathered parameters and whole gradients last less than a pass, so no walk sees them."""
         for method in compat.FSDP_GATHERING_METHODS:
@@ -138,8 +148,8 @@ class Parallelism:
             def wrapper(*args: Any, **kwargs: Any) -> Any:
                 if is_compiling() or not compat.works_for_training(self.recorder):
                     return original(*args, **kwargs)
-                if category is Category.gradients and len(args) > 1:
-                    self._tag(args[1])
+                if category is Category.gradients:
+                    self._tag_whole_gradients(args)
                 try:
                     self.recorder.force_category(category)
                     return original(*args, **kwargs)

@@ -50,7 +50,9 @@ class Roster:
     def note(self, native: TorchHooks, trained: list[Module]) -> None:
         """Called at each walk of the models."""
         ours = set(map(id, stored.modules(*trained)))
-        for index, (entry, ns) in enumerate(zip(self._entries, native.model_times_ns(), strict=False)):
+        for index, (entry, ns) in enumerate(
+            zip(self._entries, native.model_times_ns(), strict=False)
+        ):
             if (model := entry.model()) is None:
                 continue
             parameters, trainable = models.parameter_counts([model])

@@ -40,7 +40,8 @@ double most_lost_s(const Summary& summary, const RankSummary& rank) {
 SlowFunction slowest_function(const RankSummary& rank) {
   SlowFunction slowest;
   for (const Hotspot& spot : rank.hotspots) {
-    const bool has_own_finding = spot.phase == "data" || spot.phase == "generation" || spot.phase == "reward";
+    const bool has_own_finding =
+        spot.phase == "data" || spot.phase == "generation" || spot.phase == "reward";
     if (has_own_finding || spot.usual.avoidable <= 0) continue;
     const SlowFunction function = function_of(rank, spot);
     if (function.step_s > slowest.step_s) slowest = function;

@@ -22,11 +22,15 @@ std::optional<Finding> no_supervised_tokens(const Summary& summary) {
 
 std::optional<Finding> data_parallel(const Summary& summary) {
   if (summary.traits.or_zero(store::Trait::data_parallel) == 0) return std::nullopt;
-  return Finding{.kind = "data_parallel",
-                 .message = "One process drives several devices through nn.DataParallel, which copies "
-                            "the model in every pass. Memory and device time are of the first device alone.",
-                 .next_step = "Launch one process for each device, with torchrun or accelerate launch, so that DDP is used.",
-                 .weight = 0.3};
+  return Finding{
+      .kind = "data_parallel",
+      .message =
+          "One process drives several devices through nn.DataParallel, which copies "
+          "the model in every pass. Memory and device time are of the first device alone.",
+      .next_step =
+          "Launch one process for each device, with torchrun or accelerate launch, so that DDP is "
+          "used.",
+      .weight = 0.3};
 }
 
 std::optional<Finding> impossible_mfu(const Summary& summary) {

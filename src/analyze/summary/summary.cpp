@@ -150,14 +150,16 @@ class Summarizer {
     if (!log.traits.empty()) summary_.traits = log.traits;
   }
 
-  /// A model keeps its time from earlier attempts. Release 0.1 recorded only the trained models' sum.
+  /// A model keeps its time from earlier attempts. Release 0.1 recorded only the trained models'
+  /// sum.
   void add_models(const ProcessLog& log) {
     if (log.roles.empty() && !log.model) return;
     const std::vector<store::RoleNote> earlier = std::exchange(summary_.models, {});
     for (const auto& [id, role] : log.roles) {
       store::RoleNote& model = summary_.models.emplace_back(role);
       const auto same = std::ranges::find(earlier, id, &store::RoleNote::id);
-      if (same != earlier.end()) model.forward_ns = wrapping_add(model.forward_ns, same->forward_ns);
+      if (same != earlier.end())
+        model.forward_ns = wrapping_add(model.forward_ns, same->forward_ns);
     }
     if (log.roles.empty() && log.model) {
       const auto& [name, parameters, trainable] = *log.model;

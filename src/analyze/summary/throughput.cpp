@@ -42,7 +42,8 @@ double Time::of(std::string_view phase) const {
 
 std::optional<double> generation_tail_of(const Summary& summary) {
   const auto& figures = summary.steady.figures;
-  const auto used = steps::ratio(figures.get(StepField::generated_tokens), figures.or_zero(StepField::generation_slots));
+  const auto used = steps::ratio(figures.get(StepField::generated_tokens),
+                                 figures.or_zero(StepField::generation_slots));
   return used ? std::optional(1 - *used) : std::nullopt;
 }
 
@@ -78,7 +79,8 @@ Throughput throughput_of(const ProcessTally& process) {
   time.communication_s =
       steps::ratio(steps.communication.get(store::CommunicationField::in_flight_ns), 1e9);
   time.exposed_communication_s = steps::ratio(steps.derived.get(steps::Derived::exposed_ns), 1e9);
-  if (const auto tokens = steps.figures.get(StepField::generated_tokens)) result.generated = whole_number(*tokens);
+  if (const auto tokens = steps.figures.get(StepField::generated_tokens))
+    result.generated = whole_number(*tokens);
   time.gc_s = steps::ratio(steps.figures.get(StepField::gc_ns), 1e9);
   result.rank_seconds = time.in_steps_s();
   return result;
@@ -122,7 +124,8 @@ void merge_ranks(Throughput& total, std::int64_t ranks, std::int64_t ranks_per_b
     if (*seconds) **seconds /= count;
   }
   TokenCounts& counts = total.counts;
-  for (auto* sum : {&counts.samples, &counts.slots, &counts.real, &counts.supervised, &total.generated}) {
+  for (auto* sum :
+       {&counts.samples, &counts.slots, &counts.real, &counts.supervised, &total.generated}) {
     if (*sum) **sum /= ranks_per_batch;
   }
 }

@@ -299,13 +299,14 @@ std::string summary_json(const analyze::Summary& summary) {
   json["time"]["launch_s"] = or_null(summary.launch_s);
   json["samples"] = {{"count", or_null(work.counts.samples)},
                      {"per_second", or_null(work.samples_per_second())},
- {"unit", sample_unit(summary)}};
+                     {"unit", sample_unit(summary)}};
   json["tokens"] = tokens_json(work);
   json["model"] = {
       {"parameters", or_null(model, &steps::ModelNote::parameters)},
       {"trainable_parameters", or_null(model, &steps::ModelNote::trainable_parameters)}};
   json["models"] = list_of(summary.models, [&work](const auto& each) {
-    const auto seconds = each.forward_ns > 0 ? std::optional(to_seconds(each.forward_ns)) : std::nullopt;
+    const auto seconds =
+        each.forward_ns > 0 ? std::optional(to_seconds(each.forward_ns)) : std::nullopt;
     return Json{{"name", each.name},
                 {"class", each.type},
                 {"parameters", each.parameters},
@@ -314,7 +315,8 @@ std::string summary_json(const analyze::Summary& summary) {
                 {"forward_s", or_null(seconds)},
                 {"time_share", or_null(steps::ratio(seconds, work.time.in_steps_s()))}};
   });
-  json["generation"] = {{"tail_share", or_null(generation_tail_of(summary))}, {"rewards_s", summary.rewards_s}};
+  json["generation"] = {{"tail_share", or_null(generation_tail_of(summary))},
+                        {"rewards_s", summary.rewards_s}};
   json["framework"] = nullptr;
   if (const auto& framework = summary.framework) {
     json["framework"] = {{"name", framework->name},
@@ -323,10 +325,11 @@ std::string summary_json(const analyze::Summary& summary) {
   }
   json["memory"] = memory_json(summary.memory, devices.reserved_bytes);
   json["system"] = system_json(summary.system);
-  json["flops"] = {{"total", or_null(summary.flops.total)},
-                   {"per_second", or_null(summary.flops.per_second)},
-                   {"mfu", or_null(summary.flops.mfu)},
- {"convention", "forward and backward matrix products; no recomputation, no causal discount"}};
+  json["flops"] = {
+      {"total", or_null(summary.flops.total)},
+      {"per_second", or_null(summary.flops.per_second)},
+      {"mfu", or_null(summary.flops.mfu)},
+      {"convention", "forward and backward matrix products; no recomputation, no causal discount"}};
   json["collectives"] = list_of(summary.collectives, collective_json);
   json["ranks"] = list_of(
       summary.ranks, [&](const auto& each) { return rank_json(each, devices.of_rank(each.rank)); });

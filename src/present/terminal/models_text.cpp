@@ -7,7 +7,8 @@ namespace stepscope::present {
 
 std::string models_section(const Summary& summary, bool color) {
   if (summary.models.size() < 2) return {};
-  Table table("lrrrrr", {"Models", "parameters", "trainable", "weights", "in its calls", "of steps"});
+  Table table("lrrrrr",
+              {"Models", "parameters", "trainable", "weights", "in its calls", "of steps"});
   for (const auto& model : summary.models) {
     const double seconds = to_seconds(model.forward_ns);
     table.add({{"  " + model.name},
@@ -33,7 +34,8 @@ std::string generation_section(const Summary& summary, bool color) {
     text += "\n";
   }
   Table rewards("lr");
-  for (const auto& [name, seconds] : summary.rewards_s) rewards.add({{"  reward " + name}, {format_seconds(seconds)}});
+  for (const auto& [name, seconds] : summary.rewards_s)
+    rewards.add({{"  reward " + name}, {format_seconds(seconds)}});
   return summary.rewards_s.empty() ? text : text + rewards.render(color);
 }
 

@@ -201,9 +201,9 @@ std::string summary_text(const Summary& summary, bool color) {
   std::string text = summary_heading(summary, color);
   for (const auto section :
        {findings_section, last_stacks_section, last_seen_section, time_section, hotspots_section,
-        tokens_section, generation_section, models_section, flops_section, memory_section, largest_section, modules_section,
-        devices_section, profile_section, attempts_section, collectives_section, ranks_section,
-        artifacts_section, gaps_section}) {
+        tokens_section, generation_section, models_section, flops_section, memory_section,
+        largest_section, modules_section, devices_section, profile_section, attempts_section,
+        collectives_section, ranks_section, artifacts_section, gaps_section}) {
     if (const std::string body = section(summary, color); !body.empty()) text += "\n" + body;
   }
   return text;

@@ -99,8 +99,8 @@ void StepHooks::begin_forward(Call call, Pass pass) {
   }
 }
 
-// Gradient caching makes its passes with gradients from inside backward. If a pass outside had them,
-// one inside is a recomputation.
+// Gradient caching makes its passes with gradients from inside backward. If a pass outside had
+// them, one inside is a recomputation.
 bool StepHooks::counts_inner_passes() const {
   return is_in_backward() && !has_counted_pass_ && inner_call_ == nullptr;
 }
@@ -173,7 +173,8 @@ void StepHooks::begin_optimizer(const void* optimizer) {
   if (is_in_backward() && clock() != nullptr) {
     // The update is fused into backward, so its time stays there, and backward's end is the step's.
     updated_in_backward_ = updated_in_backward_ || call_back(&HookCallbacks::is_ours, optimizer);
-    if (!recorder_.steps().has_step()) call_back(&HookCallbacks::is_ours, optimizer);  // Learns of it.
+    if (!recorder_.steps().has_step())
+      call_back(&HookCallbacks::is_ours, optimizer);  // Learns of it.
     return;
   }
   if (!admits(Evidence::step)) return;
@@ -295,8 +296,9 @@ void StepHooks::explain_unseen_phases() {
   explain(saw_forward_, Phase::forward,
           "no call of the watched model was seen, as when it runs inside a compiled function, "
           "under torch.func or through .forward()");
-  explain(saw_backward_, Phase::backward,
-          "no backward pass was seen, as when gradients come from torch.func or from another thread");
+  explain(
+      saw_backward_, Phase::backward,
+      "no backward pass was seen, as when gradients come from torch.func or from another thread");
 }
 
 }  // namespace stepscope::record

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import operator
 import sys
 from typing import TYPE_CHECKING, Any
@@ -111,3 +112,10 @@ def wrapper_precision(module: Any) -> str:
         return ""
     setting = state.AcceleratorState._shared_state.get("_mixed_precision")
     return {"bf16": "bfloat16", "fp16": "float16", "fp8": "float8"}.get(setting, "")
+
+
+def is_inside_indexer() -> bool:
+    """Sparse attention's indexer only picks positions, so no gradient comes back through it."""
+    methods = (frame for frame in _callers() if frame.f_code.co_name == "forward")
+    innermost = itertools.islice(methods, 2)  # It may have called a linear layer.
+    return any(type(frame.f_locals.get("self")).__name__.endswith("Indexer") for frame in innermost)

@@ -53,12 +53,6 @@ def _why_not_traced(model: Module) -> str:
     return f"it uses {min(kernels)}" if kernels else ""
 
 
-def _output_weight(model: Module) -> torch.Tensor | None:
-    """That of a language model's last layer."""
-    head = dict(stored.children(models.layers_of(model)[-1])).get("lm_head")
-    return None if head is None else dict(stored.own_parameters(head)).get("weight")
-
-
 def _main_stream(inputs: Mapping[Stream, Input]) -> Stream:
     return Stream.tokens if Stream.tokens in inputs else Stream.media
 
@@ -108,7 +102,7 @@ class Estimator:
         why = "no pass was seen" if called is None else _why_not_traced(called)
         if called is not None and not why:
             self.abandon()
-            self._pass = _Pass(trace := Trace(self.recorder, inputs, _output_weight(called)), called, stream, flows)
+            self._pass = _Pass(trace := Trace(self.recorder, inputs, called), called, stream, flows)
             trace.start()
         else:
             self._learn_from_layers(model, stream, flows, why, is_called=called is not None)

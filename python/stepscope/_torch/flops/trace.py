@@ -19,7 +19,7 @@ from stepscope._core import Scale, Stream
 from stepscope._guard import guarded
 from stepscope._patches import Patches
 from stepscope._torch import compat as torch_compat
-from stepscope._torch import hooks
+from stepscope._torch import hooks, models, stored
 from stepscope._torch.flops import compat
 from stepscope._torch.flops.cost import Cost, UnknownCostError
 from stepscope._torch.flops.products import Call, Product, products_of
@@ -52,12 +52,21 @@ def _tensors(values: Iterable[Any]) -> Iterator[torch.Tensor]:
             yield from (item for item in value if isinstance(item, torch.Tensor))
 
 
+def _output_weight(model: torch.nn.Module) -> torch.Tensor | None:
+    """That of a language model's last layer."""
+    head = dict(stored.children(models.layers_of(model)[-1])).get("lm_head")
+    return None if head is None else dict(stored.own_parameters(head)).get("weight")
+
+
 class Trace(TorchFunctionMode):
     """Active from `start` until `stop`. It keeps no tensor alive."""
 
-    def __init__(self, recorder: Recorder, inputs: dict[Stream, Input], output_weight: torch.Tensor | None) -> None:
+    def __init__(
+        self, recorder: Recorder, inputs: dict[Stream, Input], model: torch.nn.Module
+    ) -> None:
         super().__init__()
-        self._output_weight = id(output_weight)
+        self._output_weight = id(_output_weight(model))
+        self._has_indexer = any(type(m).__name__.endswith("Indexer") for m in stored.modules(model))
         self._loss_function: str | None = None
         self.recorder = recorder
         self.cost = Cost()
@@ -230,6 +239,7 @@ class Trace(TorchFunctionMode):
 
     def _count(self, product: Product, result: torch.Tensor, has_gradients: bool) -> None:
         sides = product.left, product.right
+        has_gradients = has_gradients and not (self._has_indexer and compat.is_inside_indexer())
         gradients = sum(map(self._need_gradient, sides)) if has_gradients else 0
         left, right = (self._stream_of(side[:1]) for side in sides)
         streams = [stream for stream in (left, right) if stream is not None] or [self._main]

@@ -46,8 +46,8 @@ struct FlopTerm {
 
 /// What a model does to the positions of its batch.
 struct Positions {
-  double added = 0;   ///< In front of each row, as in prompt tuning.
-  double window = 0;  ///< The most that one attends to,
+  double added = 0;           ///< In front of each row, as in prompt tuning.
+  double window = 0;          ///< The most that one attends to,
   double windowed_share = 0;  ///< in this share of the attention layers.
 };
 
