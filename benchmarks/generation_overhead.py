@@ -15,7 +15,7 @@ import transformers
 
 import stepscope
 
-TOKENS, PAIRS = 128, 150
+TOKENS, PAIRS = 64, 200
 
 
 def token_ns(model: transformers.LlamaForCausalLM, *, measured: bool) -> float:
@@ -24,7 +24,7 @@ def token_ns(model: transformers.LlamaForCausalLM, *, measured: bool) -> float:
         if measured:
             directory = stack.enter_context(tempfile.TemporaryDirectory())
             stack.enter_context(stepscope.start(directory, quiet=True)).watch(model)
-        model.generate(prompts, max_new_tokens=16, min_new_tokens=16)
+        model.generate(prompts, max_new_tokens=TOKENS, min_new_tokens=TOKENS)
         began = time.thread_time_ns()
         model.generate(prompts, max_new_tokens=TOKENS, min_new_tokens=TOKENS)
         return (time.thread_time_ns() - began) / TOKENS
@@ -44,10 +44,11 @@ def main() -> None:
         }
         for pair in range(PAIRS)
     ]
-    added = [pair[True] / pair[False] - 1 for pair in pairs]
-    mean, error = statistics.mean(added), 2 * statistics.stdev(added) / PAIRS**0.5
+    added = sorted(pair[True] / pair[False] - 1 for pair in pairs)
+    reach = round(PAIRS**0.5)  # Ranks on either side of the median that make its 95% interval.
+    low, middle, high = (added[PAIRS // 2 + offset] for offset in (-reach, 0, reach))
     plain_us = statistics.median(pair[False] for pair in pairs) / 1000
-    print(f"A token takes {plain_us:.0f} µs; stepscope adds {mean:+.1%} ± {error:.1%} (95%)")
+    print(f"A token takes {plain_us:.0f} µs; stepscope adds {middle:+.1%} ({low:+.1%} to {high:+.1%})")
 
 
 if __name__ == "__main__":

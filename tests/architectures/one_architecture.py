@@ -72,7 +72,7 @@ def torchs_count(model, batches):
 
 
 def prepare(name):
-    """Raises if it does not train. Returns a function that gives our count over torch's, or None."""
+    """Raises if it does not train. The function returned gives our count over torch's, or None."""
     torch.manual_seed(0)
     config = shrunk(transformers.CONFIG_MAPPING[name])
     config.use_cache = False

@@ -1,4 +1,4 @@
-"""A real TRL trainer, timed and counted from outside. `python online_job.py KIND OUT` runs a rank."""
+"""One rank of a real TRL trainer, timed and counted from outside: `online_job.py KIND OUT`."""
 
 import collections
 import json

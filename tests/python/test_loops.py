@@ -1,4 +1,4 @@
-"""Loops as people write them: sampling, several models and optimizers, and unusual backward passes."""
+"""Loops as people write them: sampling, several models and optimizers, unusual backward passes."""
 
 import pytest
 import torch

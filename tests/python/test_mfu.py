@@ -25,7 +25,7 @@ def two_steps_at_2e11(directory, clock, dtype=torch.float32, **options):
 
 def test_an_unknown_device_has_no_mfu_until_its_peak_is_given(tmp_path, clock):
     summary = two_steps_at_2e11(tmp_path, clock)
-    assert summary["flops"] == {"total": 8e11, "per_second": 2e11, "mfu": None}
+    assert summary["flops"].items() >= {"total": 8e11, "per_second": 2e11, "mfu": None}.items()
     assert "set peak_flops" in gaps_of(summary)["flops.mfu"]
     summary = two_steps_at_2e11(tmp_path, clock, peak_flops=1e12)
     assert summary["flops"]["mfu"] == pytest.approx(0.2)

@@ -90,7 +90,7 @@ class EngineBuffers:
         if not any(map(compat.has_engine, models)):
             return {}
         parameters = stored.parameters(*models)
-        handles = (vars(module).get("_handle") for module in stored.modules(*models))
+        handles: list[Any] = [vars(module).get("_handle") for module in stored.modules(*models)]
         flat = [h.flat_param for h in handles if type(h).__name__ == "FlatParamHandle"]
         zero = getattr(self._zero_optimizer(parameters), "__dict__", {})
 

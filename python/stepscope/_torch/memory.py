@@ -107,8 +107,8 @@ class MemoryWatch:
                 *(scale for p in parameters for scale in compat.quantization_scales(p)),
             ],
         }
-        for category, tensors in in_engine.items():
-            owned[category] = [*owned[category], *tensors]
+        for category, buffers in in_engine.items():
+            owned[category] = [*owned[category], *buffers]
         moved_to = None if self._accelerator else self._device.accelerator
         if moved_to is not None:
             self._move_to(moved_to)
