@@ -48,7 +48,9 @@ def main() -> None:
     reach = round(PAIRS**0.5)  # Ranks on either side of the median that make its 95% interval.
     low, middle, high = (added[PAIRS // 2 + offset] for offset in (-reach, 0, reach))
     plain_us = statistics.median(pair[False] for pair in pairs) / 1000
-    print(f"A token takes {plain_us:.0f} µs; stepscope adds {middle:+.1%} ({low:+.1%} to {high:+.1%})")
+    print(
+        f"A token takes {plain_us:.0f} µs; stepscope adds {middle:+.1%} ({low:+.1%} to {high:+.1%})"
+    )
 
 
 if __name__ == "__main__":
