@@ -131,7 +131,7 @@ void watch_loader_workers(Recorder& self) {
 void begin_compile(Recorder& self) { self.push_phase("compile", /*in_step=*/false); }
 
 void end_compile(Recorder& self, double seconds, const std::string& reason) {
-  self.pop_phase(/*raised=*/false);
+  self.pop_phase(/*by_exception=*/false);
   self.journal().write(store::to_note(
       store::CompileNote{self.steps().current_step(), std::llround(seconds * 1e9), reason}));
 }

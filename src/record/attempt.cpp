@@ -172,7 +172,7 @@ bool rename_to_rank_zero(Attempt& attempt) {
   }
   if (::rename(attempt.log.path.c_str(), name.path.c_str()) != 0) return false;
   attempt.writer->ring().rename(store::ring_path_of(name.path));
-  attempt.log = name;
+  attempt.log = std::move(name);
   return true;
 }
 

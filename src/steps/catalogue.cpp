@@ -139,6 +139,7 @@ consteval const Figure& figure_named(std::string_view key) {
 
 }  // namespace
 
+// NOLINTBEGIN(bugprone-throwing-static-initialization): these are set while compiling.
 constinit const Figure& kStepSeconds = figure_named("step_s");
 constinit const Figure& kSamples = figure_named("samples/count");
 constinit const Figure& kRealTokens = figure_named("tokens/real");
@@ -147,6 +148,7 @@ constinit const Figure& kTokensPerSecondPerDevice = figure_named("tokens/per_sec
 constinit const Figure& kSamplesPerSecond = figure_named("samples/per_second");
 constinit const Figure& kPeakBytes = figure_named("memory/peak_bytes");
 constinit const Figure& kMfu = figure_named("flops/mfu");
+// NOLINTEND(bugprone-throwing-static-initialization)
 
 std::span<const Figure> catalogue() { return kFigures; }
 

@@ -65,7 +65,8 @@ inline std::string phase_series_name(std::string_view phase) {
 /// Every rate and share. Nothing if a part is unknown, or if there is no whole to divide by.
 template <class Number>
 std::optional<double> ratio(std::optional<Number> part, std::optional<double> whole) {
-  return part && whole > 0 ? std::optional(static_cast<double>(*part) / *whole) : std::nullopt;
+  if (part && whole && *whole > 0) return static_cast<double>(*part) / *whole;
+  return std::nullopt;
 }
 
 /// A `job_rate` figure for a job of `world_size` ranks, if those that `seen` lacks are like the

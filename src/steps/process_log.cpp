@@ -18,6 +18,26 @@ void add_compile(std::vector<store::CompileNote>& all, store::CompileNote compil
   }
 }
 
+/// The notes about what ran in the steps.
+void add_detail(ProcessLog& log, const store::Note& note) {
+  using store::from_note;
+  if (auto site = from_note<store::WaitSiteNote>(note)) {
+    log.wait_site = std::move(site);
+  } else if (auto profile = from_note<store::ProfileNote>(note)) {
+    constexpr std::size_t kMostProfiles = 32;
+    if (log.profiles.size() == kMostProfiles) log.profiles.erase(log.profiles.begin());
+    log.profiles.push_back(std::move(*profile));
+  } else if (auto compile = from_note<store::CompileNote>(note)) {
+    add_compile(log.compiles, std::move(*compile));
+  } else if (auto role = from_note<store::RoleNote>(note)) {
+    if (role->id >= 0 && role->id < kMostListed) log.roles[role->id] = *role;
+  } else if (auto reward = from_note<store::RewardNote>(note)) {
+    if (std::ssize(log.rewards_s) < kMostListed || log.rewards_s.contains(reward->name)) {
+      log.rewards_s[reward->name] += to_seconds(reward->duration_ns);
+    }
+  }
+}
+
 }  // namespace
 
 void ProcessLog::add(store::Note& note) {
@@ -43,24 +63,12 @@ void ProcessLog::add(store::Note& note) {
     memory_source = std::move(source);
   } else if (auto gap = from_note<GapNote>(note)) {
     gaps.push_back(std::move(*gap));
-  } else if (auto site = from_note<store::WaitSiteNote>(note)) {
-    wait_site = std::move(site);
-  } else if (auto profile = from_note<store::ProfileNote>(note)) {
-    constexpr std::size_t kMostProfiles = 32;
-    if (profiles.size() == kMostProfiles) profiles.erase(profiles.begin());
-    profiles.push_back(std::move(*profile));
-  } else if (auto compile = from_note<store::CompileNote>(note)) {
-    add_compile(compiles, std::move(*compile));
-  } else if (auto role = from_note<store::RoleNote>(note)) {
-    if (role->id >= 0 && role->id < kMostListed) roles[role->id] = *role;
-  } else if (auto reward = from_note<store::RewardNote>(note)) {
-    if (std::ssize(rewards_s) < kMostListed || rewards_s.contains(reward->name)) {
-      rewards_s[reward->name] += to_seconds(reward->duration_ns);
-    }
   } else if (auto ending = from_note<store::EndNote>(note)) {
     saw_time(ending->time_ns);
     saw_drops(ending->dropped_records);
     end = std::move(ending);
+  } else {
+    add_detail(*this, note);
   }
 }
 

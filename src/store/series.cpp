@@ -24,6 +24,19 @@ void reserve_for_the_rest(Series& series, const LogFile& file, std::uint64_t byt
   series.values.reserve(points);
 }
 
+/// Keeps the columns in which a group has `name`. False if there are none.
+bool note_columns(const SeriesGroup& group, std::string_view name,
+                  std::vector<std::vector<std::size_t>>& by_group) {
+  std::vector<std::size_t> columns;
+  for (std::size_t column = 0; column < group.names.size(); ++column) {
+    if (group.names[column] == name) columns.push_back(column);
+  }
+  const bool has_name = !columns.empty();
+  if (has_name && group.id >= by_group.size()) by_group.resize(group.id + 1);
+  if (group.id < by_group.size()) by_group[group.id] = std::move(columns);
+  return has_name;
+}
+
 /// False if the file has no such name.
 bool append_points(const LogFile& file, std::string_view name, Series& series) {
   std::vector<std::vector<std::size_t>> columns_by_group;  // Writers number groups from zero.
@@ -45,15 +58,7 @@ bool append_points(const LogFile& file, std::string_view name, Series& series) {
         series.values.push_back(values.at(column));
       }
     } else if (const std::optional<SeriesGroup> group = group_in(*raw)) {
-      std::vector<std::size_t> columns;
-      for (std::size_t column = 0; column < group->names.size(); ++column) {
-        if (group->names[column] == name) columns.push_back(column);
-      }
-      found |= !columns.empty();
-      if (!columns.empty() && group->id >= columns_by_group.size()) {
-        columns_by_group.resize(group->id + 1);
-      }
-      if (group->id < columns_by_group.size()) columns_by_group[group->id] = std::move(columns);
+      found |= note_columns(*group, name, columns_by_group);
     }
   }
   return found;

@@ -10,7 +10,7 @@ namespace {
 
 using record::Outcome;
 
-struct Interrupt {};
+struct Interrupt : std::exception {};
 
 /// Counts its calls, and throws from one of them if told to.
 class CountingCallbacks : public record::HookCallbacks {

@@ -99,7 +99,7 @@ std::optional<double> device_fullness(const Summary& summary) {
   const DeviceUse* use = memory.peak ? summary.devices.of_rank(memory.peak->rank) : nullptr;
   if (use == nullptr || memory.limit_bytes.value_or(0) <= 0) return std::nullopt;
   return pressure(memory) + use->holders.value_or(MemoryHolders{}).foreign_bytes() /
-                                static_cast<double>(*memory.limit_bytes);
+                                static_cast<double>(memory.limit_bytes.value_or(1));
 }
 
 std::optional<Finding> memory_growth(const Summary& summary) {

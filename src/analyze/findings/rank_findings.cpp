@@ -67,7 +67,7 @@ std::optional<Finding> slow_in(std::size_t id, const Summary& summary,
   std::ranges::transform(paces, std::back_inserter(rest), own_work);
   const auto slowest =
       std::ranges::max_element(rest, {}, [id](const Pace& pace) { return pace.phase_s[id]; });
-  const Pace slow = *slowest;
+  const Pace slow = std::move(*slowest);
   rest.erase(slowest);
   const Pace others = typical_pace(rest);
   double excess_s = slow.phase_s[id] - others.phase_s[id];

@@ -366,7 +366,7 @@ std::optional<DeviceWaits> device_waits_of(const Summary& summary);
 
 /// "backward of step 12", "evaluation, at step 12", for a Peak or Whereabouts.
 std::string place_of(const auto& at) {
-  const std::string step = "step " + format_count(at.step);
+  std::string step = "step " + format_count(at.step);
   if (at.phase.empty()) return step;
   if (at.in_step) return at.phase + " of " + step;
   return at.step > 0 ? at.phase + ", at " + step : at.phase;

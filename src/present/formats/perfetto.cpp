@@ -81,11 +81,12 @@ class ProcessTrace : public steps::Assembler {
 
   void write_step() {
     if (!step_) return;
-    slice("step " + std::to_string(step_->number), "step", Track::steps, step_place_,
-          step_arguments(*step_));
-    write_phases(step_->number, step_place_);
+    const auto& step = *step_;
+    slice("step " + std::to_string(step.number), "step", Track::steps, step_place_,
+          step_arguments(step));
+    write_phases(step.number, step_place_);
     // The time of a peak is not recorded, so each is shown for the length of its step.
-    if (const std::optional<steps::TensorBytes>& peak = step_->peak) {
+    if (const std::optional<steps::TensorBytes>& peak = step.peak) {
       counter(
           "peak bytes", step_place_.begin_ns,
           peak->by_category ? categories_json(peak->by_category) : Json{{"total", peak->total}});

@@ -118,12 +118,14 @@ void add_memory_figures(Families& out, const std::vector<RankSummary>& ranks) {
   out.begin("peak_memory_bytes", "Live tensor memory at its peak, by category.");
   for (const RankSummary& rank : ranks) {
     if (!rank.memory.peak) continue;
-    const auto& bytes = rank.memory.peak->by_category;
-    if (!bytes)
-      out.add(std::optional(rank.memory.peak->bytes),
-              rank_label(rank) + label("category", "unknown"));
-    for (std::size_t i = 0; bytes && i < bytes->size(); ++i) {
-      out.add(std::optional((*bytes)[i]),
+    const analyze::Peak& peak = *rank.memory.peak;
+    if (!peak.by_category) {
+      out.add(std::optional(peak.bytes), rank_label(rank) + label("category", "unknown"));
+      continue;
+    }
+    const steps::BytesByCategory& bytes = *peak.by_category;
+    for (std::size_t i = 0; i < bytes.size(); ++i) {
+      out.add(std::optional(bytes[i]),
               rank_label(rank) + label("category", steps::kCategoryNames[i]));
     }
   }

@@ -31,7 +31,7 @@ std::string generation_section(const Summary& summary, bool color) {
     if (const auto tail = generation_tail_of(summary)) {
       text += "; " + format_percent(*tail, 1) + " of it waits for the longest completion";
     }
-    text += "\n";
+    text += '\n';
   }
   Table rewards("lr");
   for (const auto& [name, seconds] : summary.rewards_s)
