@@ -221,6 +221,8 @@ def has_engine(model: torch.nn.Module) -> bool:
 
 def dense_parts(tensor: torch.Tensor) -> Iterator[torch.Tensor]:
     """The ordinary tensors that hold the data of a sparse, sharded or quantized one."""
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        return  # torch.func leaves these in a model with tied weights. They have no storage.
     if hasattr(type(tensor), "__tensor_flatten__"):
         for name in tensor.__tensor_flatten__()[0]:  # type: ignore[attr-defined]
             if isinstance(part := getattr(tensor, name), torch.Tensor):
