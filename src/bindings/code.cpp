@@ -4,6 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+// After Python.h. Before 3.11, only this declares PyFrame_GetBack.
+#include <frameobject.h>
+
 #include <algorithm>
 #include <cmath>
 #include <fstream>

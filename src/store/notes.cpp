@@ -14,9 +14,13 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Status, {{Status::failed, store::name_of(Status::fa
 
 namespace store {
 
+/// Before 3.12, the library's macros serve only this type, and not one that keeps its keys in
+/// order.
+using Plain = nlohmann::json;
+
 template <class Kind>
 Note to_note(const Kind& value) {
-  return {std::string(Kind::kKind), dump_json(value)};
+  return {std::string(Kind::kKind), dump_json(Json(Plain(value)))};
 }
 
 template <class Kind>
@@ -24,7 +28,7 @@ std::optional<Kind> from_note(const Note& note) {
   if (note.kind != Kind::kKind) return std::nullopt;
   const std::optional<Json> json = parse_note_json(note.json);
   try {
-    return json ? std::optional(json->get<Kind>()) : std::nullopt;
+    return json ? std::optional(Plain(*json).get<Kind>()) : std::nullopt;
   } catch (const Json::exception&) {
     return std::nullopt;
   }

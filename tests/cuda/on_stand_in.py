@@ -51,6 +51,18 @@ class TestCaching:
             assert time["device_phases_s"][phase] == pytest.approx(count * KERNEL_S, abs=1e-5)
         assert time["device_idle_s"] == 0
 
+    def test_waits_are_counted_and_their_line_is_named(self, tmp_path):
+        job = Job()
+
+        def check(module, inputs, output):
+            output.isnan().any().item()
+
+        for layer in job.network.layers:
+            layer.register_forward_hook(check)
+        waits = job.summary(tmp_path)["device_waits"]
+        assert waits["per_step"] == waits["site"]["waits"] == 4
+        assert waits["site"]["line"] == check.__code__.co_firstlineno + 1
+
     def test_our_peak_stands_when_torchs_is_reset(self, tmp_path):
         job, peaks = Job(), []
 
@@ -103,7 +115,8 @@ class TestCaching:
         )
         summary = job.summary(tmp_path)
         assert len(graphs) == 1
-        assert "time.device_phases_s" not in gaps_of(summary)
+        # No event can mark where the compiler stops the first step.
+        assert "leaves out 1 of the ranks' 8 steps" in gaps_of(summary)["time.device_phases_s"]
 
     def test_nvml_finds_the_device_by_torchs_uuid(self, tmp_path):
         assert Job().summary(tmp_path)["ranks"][0]["device"]["index"] == 2
