@@ -117,5 +117,10 @@ class Adapter:
             self.framework or kind.__module__.partition(".")[0],
             "" if trainer is None else f"{kind.__module__}.{kind.__qualname__}",
             _version_of(self.framework) or _version_of(kind.__module__),
+            lambda: self._facts(trainer),
         )
         return run
+
+    def _facts(self, trainer: Any) -> dict[str, int]:
+        """What advice needs to know of the trainer, and its configuration does not say."""
+        return {}

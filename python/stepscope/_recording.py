@@ -131,11 +131,14 @@ class RecordingRun(Run):
         if isinstance(step, int) and step > 0:
             self.training_began()
 
-    def note_framework(self, name: str, trainer_class: str, version: str) -> None:
+    def note_framework(self, name: str, trainer_class: str, version: str, facts: Callable[[], dict[str, int]] = dict) -> None:
         """Only the first call counts."""
         if not self._has_framework:
             self._has_framework = True
-            self.recorder.note_framework(name, clean_text(trainer_class), version)
+            known: dict[str, int] = {}
+            with contextlib.suppress(Exception):  # An odd trainer only gets less exact advice.
+                known = {fact: int(value) for fact, value in facts().items()}
+            self.recorder.note_framework(name, clean_text(trainer_class), version, known)
 
     @guarded("trackers")
     def _start_senders(self) -> Senders | None:

@@ -60,6 +60,14 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
         if run is not None:
             self._attach(run, trainer, pl_module)
 
+    def _facts(self, trainer: Any) -> dict[str, int]:
+        """Where it validates by a count of batches, and each of those is a step."""
+        every, epoch = trainer.val_check_interval, trainer.num_training_batches
+        if type(every) is not int or trainer.accumulate_grad_batches != 1:
+            return {}
+        is_bounded = trainer.check_val_every_n_epoch is not None and type(epoch) is int
+        return {"val_check_interval": every} | ({"longest_interval": epoch} if is_bounded else {})
+
     @guarded("lightning")
     def _attach(self, run: RecordingRun, trainer: Any, module: Any) -> None:
         run.recorder.use_explicit_steps()

@@ -70,7 +70,8 @@ void bind_memory(RecorderClass& recorder) {
   nb::enum_<Category>(recorder, "Category")
       .value("parameters", Category::parameters)
       .value("gradients", Category::gradients)
-      .value("optimizer", Category::optimizer);
+      .value("optimizer", Category::optimizer)
+      .value("other", Category::other);
   bind_scan(recorder);
   recorder.def("attach_tap", while_active(attach_tap))
       .def("note_model_traits", while_active(note_model_traits), nb::arg().none(), nb::arg(),

@@ -1,3 +1,5 @@
+#include "analyze/plan/plan.hpp"
+
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -5,56 +7,81 @@
 
 #include <algorithm>
 
-#include "analyze/plan/forecast.hpp"
 #include "bindings/bindings.hpp"
 #include "present/formats/formats.hpp"
 #include "present/terminal/views.hpp"
+#include "stepscope/recorded_run.hpp"
 
 namespace stepscope::bindings {
 namespace {
 
 using namespace nb::literals;
-using analyze::Forecast;
-using analyze::Plan;
-using analyze::Rehearsal;
+using namespace analyze;
 using Int = std::int64_t;
 
-void enter(Rehearsal& self, std::string_view phase) {
+void enter(Rehearsal& self, std::string_view phase, Int repeats) {
   const auto index = std::ranges::find(store::kPhaseNames, phase) - store::kPhaseNames.begin();
   if (index == std::ssize(store::kPhaseNames)) throw Error("no phase is " + std::string(phase));
-  self.enter(static_cast<Phase>(index));
+  self.enter(static_cast<Phase>(index), repeats);
 }
 
-Forecast forecast(const Rehearsal& self, Int shards, Int layer_bytes, Int rest_bytes,
-                  Int trainable_layer_bytes, Int trainable_rest_bytes) {
-  return self.forecast(
-      {shards, layer_bytes, rest_bytes, trainable_layer_bytes, trainable_rest_bytes});
+void bind_rehearsal(nb::module_& module) {
+  nb::enum_<KernelKind>(module, "KernelKind")
+      .value("streaming", KernelKind::streaming)
+      .value("indexing", KernelKind::indexing)
+      .value("matmul", KernelKind::matmul)
+      .value("unaligned_matmul", KernelKind::unaligned_matmul)
+      .value("attention", KernelKind::attention);
+  nb::class_<Kernel>(module, "Kernel").def(nb::init<KernelKind, double, double, double, bool>());
+  nb::class_<Sharding>(module, "Sharding").def(nb::init<Int, Int, Int, Int, Int>());
+  nb::class_<Rehearsal>(module, "Rehearsal")
+      .def(nb::init<Sharding>())
+      .def("enter", enter, "phase"_a, "repeats"_a = 1)
+      .def("allocate", &Rehearsal::allocate, "size"_a, "with_grad"_a, "spare"_a.none())
+      .def("free", &Rehearsal::free)
+      .def("categorize", &Rehearsal::categorize)
+      .def("launch", &Rehearsal::launch, "kernel"_a, "filled"_a.none());
+}
+
+void bind_baseline(nb::module_& module) {
+  nb::class_<Baseline>(module, "Baseline")
+      .def(nb::new_([](const RecordedRun& run) { return baseline_of(summarize(run.directories())); }))
+      .def_ro("run_id", &Baseline::run_id)
+      .def_ro("config_json", &Baseline::config_json)
+      .def_ro("device", &Baseline::device)
+      .def_ro("world_size", &Baseline::world_size)
+      .def_ro("is_sharded", &Baseline::is_sharded)
+      .def_ro("recomputes", &Baseline::recomputes)
+      .def_ro("has_eager_attention", &Baseline::has_eager_attention)
+      .def_ro("parameters", &Baseline::parameters)
+      .def_ro("trainable_parameters", &Baseline::trainable_parameters)
+      .def_ro("batch_size", &Baseline::batch_size)
+      .def_ro("accumulation", &Baseline::accumulation)
+      .def_ro("seq_len", &Baseline::seq_len);
 }
 
 }  // namespace
 
 void bind_plan(nb::module_& module) {
-  nb::class_<Forecast>(module, "Forecast").def_prop_ro("peak_bytes", [](const Forecast& self) {
-    return store::total(self.at_peak);
-  });
-  nb::class_<Rehearsal>(module, "Rehearsal")
-      .def(nb::init())
-      .def("enter", enter)
-      .def("end_step", &Rehearsal::end_step)
-      .def("allocate", &Rehearsal::allocate)
-      .def("free", &Rehearsal::free)
-      .def("categorize", &Rehearsal::categorize)
-      .def("forecast", forecast);
+  bind_rehearsal(module);
+  bind_baseline(module);
+  nb::class_<Gpu>(module, "Gpu").def(nb::new_([](std::string_view name) { return gpu_named(name); })).def_ro("capability", &Gpu::capability);
+  nb::class_<Job>(module, "Job")
+      .def(nb::init<std::string, Int, Int, Int, Int, Int, bool, bool>(), "setup"_a, "parameters"_a,
+           "trainable_parameters"_a, "batch_size"_a, "seq_len"_a, "accumulation"_a,
+           "communicates"_a, "is_precision_new"_a);
   nb::class_<Plan>(module, "Plan")
-      .def(nb::init<std::string, Int, Int, Int, Int, Int, Forecast, std::optional<Int>,
-                    std::optional<Int>>(),
-           "setup"_a, "parameters"_a, "trainable_parameters"_a, "batch_size"_a, "seq_len"_a,
-           "shards"_a, "forecast"_a, "limit_bytes"_a.none(), "max_batch_size"_a.none())
       .def("json", present::plan_json)
       .def("text", [](const Plan& self, int fd) {
         return present::plan_text(self, present::wants_color(fd));
       });
-  module.def("largest_batch_size", analyze::largest_batch_size);
+  nb::class_<Planner>(module, "Planner")
+      .def(nb::init<std::optional<Gpu>, std::optional<Int>>(), "gpu"_a.none(),
+           "limit_bytes"_a.none())
+      .def("calibrate", &Planner::calibrate)
+      .def("find_largest_batch", &Planner::find_largest_batch)
+      .def("plan", &Planner::plan);
+  module.def("largest_batch_size", largest_batch_size);
 }
 
 }  // namespace stepscope::bindings

@@ -53,8 +53,8 @@ void note_model(Recorder& self, const std::string& name, std::int64_t parameters
 }
 
 void note_framework(Recorder& self, const std::string& name, const std::string& trainer_class,
-                    const std::string& version) {
-  self.journal().write(store::to_note(store::FrameworkNote{name, trainer_class, version}));
+                    const std::string& version, const std::map<std::string, std::int64_t>& facts) {
+  self.journal().write(store::to_note(store::FrameworkNote{name, trainer_class, version, facts}));
 }
 
 void saw_batch(Recorder& self, const std::vector<std::int64_t>& shape, Count samples, Count slots,

@@ -237,7 +237,7 @@ std::string missing_ranks_line(const Summary& summary) {
                      list + (missing.size() == 1 ? " is" : " are"));
 }
 
-std::vector<std::string> not_modelled(std::int64_t shards) {
+std::vector<std::string> not_modelled(const analyze::Plan& plan) {
   std::vector<std::string> items = {
       "the CUDA context, and the workspaces of cuBLAS, cuDNN and NCCL",
       "the caching allocator's rounding and fragmentation",
@@ -245,10 +245,36 @@ std::vector<std::string> not_modelled(std::int64_t shards) {
       "a brief extra copy of the trainable weights in torch's foreach optimizers",
       "autocast, DDP's gradient buckets, torch.compile and quantization",
       "the attention mask of a padded batch"};
-  if (shards > 1) {
+  if (plan.gpu || plan.baseline) {
+    items = {"evaluation and saving", "torch.compile"};
+    if (!plan.is_memory_calibrated) {
+      items.emplace_back("padded batches, whose masks take memory and whose shapes fragment it");
+    }
+    if (!plan.is_time_calibrated) items.emplace_back("the wait for data");
+    if (plan.job.communicates) items.emplace_back("NCCL's buffers, and the time of collectives");
+  }
+  if (plan.shards > 1) {
     items.emplace_back("FSDP's own buffers: the weights that it gathers are added by formula");
   }
   return items;
+}
+
+std::string basis_of(const analyze::Plan& plan) {
+  std::string text;
+  if (plan.baseline) {
+    text = plan.is_memory_calibrated
+               ? fmt::format("{} calibrated to run {}.",
+                             plan.is_time_calibrated ? "Memory and time are" : "Memory is",
+                             plan.baseline->run_id)
+               : fmt::format("Only the settings are from run {}.", plan.baseline->run_id);
+  }
+  if (plan.gpu && !plan.is_time_calibrated) {
+    text += fmt::format(
+        "{}Times are from the GPU's peak rates, at shares that were fitted on one H200, and from a "
+        "host that takes {} for each launch, as that one's did. Many hosts are faster.",
+        text.empty() ? "" : " ", format_seconds(analyze::Speeds{}.launch_s));
+  }
+  return text;
 }
 
 }  // namespace stepscope::present

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "analyze/plan/plan.hpp"
 #include "analyze/summary/summary.hpp"
 
 namespace stepscope::present {
@@ -62,6 +63,9 @@ std::string communication_phrase(const Summary& summary);
 std::string missing_ranks_line(const Summary& summary);
 
 /// What a plan's forecast leaves out.
-std::vector<std::string> not_modelled(std::int64_t shards);
+std::vector<std::string> not_modelled(const analyze::Plan& plan);
+
+/// What a plan's figures were fitted or calibrated to. Empty if to nothing.
+std::string basis_of(const analyze::Plan& plan);
 
 }  // namespace stepscope::present

@@ -52,6 +52,8 @@ constexpr auto kDevices = std::to_array<Device>({
     {"RTX 4090", "", 165.2, 165.2, 82.6, 82.6},
     {"RTX 5090", "D", 0, 0, 0, 0},
     {"RTX 5090", "", 209.5, 209.5, 104.8, 104.8},
+    {"RTX 3090", "TI", 0, 0, 0, 0},
+    {"RTX 3090", "", 71, 71, 35.6, 35.6},
     // These have no TF32, so allowing it changes nothing.
     {"T4", "", 0, 65, 8.1, 8.1},
     {"V100S", "", 0, 130, 16.4, 16.4},

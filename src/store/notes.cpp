@@ -44,7 +44,7 @@ STEPSCOPE_NOTE(ProcessNote, run_id, attempt, rank, local_rank, world_size, host,
                start_ticks, wall_ns, monotonic_ns, opened_ns, resumed_from_step, ring, version,
                command)
 STEPSCOPE_NOTE(ModelNote, name, parameters, trainable_parameters)
-STEPSCOPE_NOTE(FrameworkNote, name, trainer_class, version)
+STEPSCOPE_NOTE(FrameworkNote, name, trainer_class, version, facts)
 STEPSCOPE_NOTE(MemoryNote, device, method)
 STEPSCOPE_NOTE(GapNote, what, why)
 STEPSCOPE_NOTE(WaitSiteNote, file, line, function, waits)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -52,6 +53,7 @@ struct FrameworkNote {
   std::string name{};           ///< Such as "transformers", "lightning" or "torchtune".
   std::string trainer_class{};  ///< With its module: "trl.trainer.sft_trainer.SFTTrainer".
   std::string version{};
+  std::map<std::string, std::int64_t> facts{};  ///< What the trainer would obey, for advice.
 };
 
 /// Says what the Memory records measure. Without it they are not to be trusted.

@@ -1,1 +1,1 @@
-"""Predicts peak memory by rehearsing training on tensors that have sizes but no data."""
+"""Predicts memory and time by rehearsing training on tensors that have sizes but no data."""

@@ -4,21 +4,81 @@ its predictions with real runs, and so fails when one moves."""
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
-from collections.abc import Iterator
-from typing import Any
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses import fake_tensor
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 from transformers import masking_utils
+from transformers.utils import import_utils
 
-from stepscope._patches import Patches
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
 
-__all__ = ["FakeTensorMode"]
+    from stepscope._patches import Patches
+
+DEPENDS_ON_DATA = (
+    fake_tensor.DataDependentOutputException,
+    fake_tensor.DynamicOutputShapeException,
+)
+active_dispatch_mode: Callable[[], Any] = _get_current_dispatch_mode
+math_attention: Any = torch._scaled_dot_product_attention_math
+without_autocast: Any = torch._C._DisableAutocast
+fake_mode: Any = functools.cache(fake_tensor.FakeTensorMode)
 
 # It logs a traceback for an error that it then raises.
 logging.getLogger("torch._subclasses.fake_tensor").setLevel(logging.CRITICAL)
+
+
+def storage_without_memory(size: int) -> Any:
+    return torch._C._construct_storage_from_data_pointer(0, torch.device("cpu"), size)
+
+
+def result_shapes(operator: Any, args: Any, kwargs: Any) -> Any:
+    """Calls an operator on fake tensors. Their grouped product takes less than the real one."""
+    if operator.overloadpacket.__name__ != "_grouped_mm":
+        return operator(*args, **kwargs)
+    left, right, *rest = args
+    return operator(left.bfloat16(), right.bfloat16(), *rest, **kwargs).to(left.dtype)
+
+
+def changed_arguments(operator: Any, args: Any, kwargs: Any) -> list[Any]:
+    return [
+        args[place] if place < len(args) else kwargs.get(argument.name)
+        for place, argument in enumerate(operator._schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
+def is_engine_adding(first: torch.Tensor) -> bool:
+    """Whether a sum may be autograd's own, of a gradient that it is free to write over."""
+    is_backward = torch._C._current_graph_task_id() != -1 and not torch.is_grad_enabled()
+    return is_backward and not first._is_view()
+
+
+@contextlib.contextmanager
+def replacing_operators() -> Iterator[Callable[[str, str, Callable[..., Any]], None]]:
+    """Gives a function that replaces an ATen operator for a dispatch key, until the block ends."""
+    with torch.library._scoped_library("aten", "IMPL") as library:
+
+        def replace(name: str, key: str, kernel: Callable[..., Any]) -> None:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # That it overrides a kernel.
+                library.impl(name, kernel, key)
+
+        yield replace
+
+
+def takes_flash_attention(model: Any) -> bool:
+    return bool(getattr(model, "_supports_flash_attn", False))
+
+
+def unquantized_names(model: Any) -> set[str]:
+    return set(getattr(model, "_keep_in_fp32_modules", None) or ())
 
 
 def dtype_option(dtype: torch.dtype) -> dict[str, torch.dtype]:
@@ -38,13 +98,10 @@ def transformer_layers(model: Any) -> list[torch.nn.Module]:
     return named or [layer for layers in lists for layer in layers]
 
 
-@contextlib.contextmanager
-def unpacked_batches() -> Iterator[None]:
-    """transformers cannot see that a fake row holds one sequence, and would build a full mask."""
-    patches = Patches()
+def keep_transformers_from_reading(is_hollow: Callable[[Any], bool], patches: Patches) -> None:
+    """It checks no value of a fake tensor. But it would then take each row for several sequences,
+    and build a full mask."""
+    if hasattr(import_utils, "is_fake_tensor"):
+        patches.put(import_utils, "is_fake_tensor", is_hollow)
     if hasattr(masking_utils, "find_packed_sequence_indices"):
-        patches.wrap(masking_utils, "find_packed_sequence_indices", lambda _: lambda *_: None)
-    try:
-        yield
-    finally:
-        patches.remove()
+        patches.put(masking_utils, "find_packed_sequence_indices", lambda *_: None)

@@ -3,132 +3,146 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
 import transformers
 
-from stepscope._plan import compat
+from stepscope._plan import compat, configuration, cuda, quantized
+from stepscope._plan.configuration import cause_of
+from stepscope._plan.hollow import hollow_tensor
+
+if TYPE_CHECKING:
+    from stepscope._plan.setup import Setup
+
+_KINDS = "plan takes causal, masked, sequence-to-sequence and text classification models"
+_OTHER_HEADS = (
+    "ForTokenClassification ForQuestionAnswering ForMultipleChoice EncoderModel ForCTC "
+    "ForImageClassification ForAudioClassification"
+).split()
 
 
-class Setup(NamedTuple):
-    model: str
-    seq_len: int
-    dtype: str = "float32"
-    optimizer: str = "adamw"
-    lora_rank: int | None = None
-    lora_targets: str | None = None
-    gradient_checkpointing: bool = False
-    fsdp_shards: int = 1
-
-
-def first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
-
-
-def _build(name: str, dtype: torch.dtype) -> Any:
-    try:
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except Exception as error:  # The Hub's client and each config class raise their own.
-        raise ValueError(
-            f"cannot read the configuration of {name!r}: {first_line(error)}; give a model's name "
-            "on the Hub, or a directory that holds its config.json"
-        ) from error
+def _build(setup: Setup) -> Any:
+    config, auto_class, is_untied = configuration.read(setup)
     saved_as = "".join(config.architectures or ())
-    if config.is_encoder_decoder:
-        kind = transformers.AutoModelForSeq2SeqLM
-    elif saved_as.endswith("ForSequenceClassification"):
-        kind = transformers.AutoModelForSequenceClassification
-    elif type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(
-        config, "is_decoder", False
-    ):
-        kind = transformers.AutoModelForMaskedLM
-    else:
-        kind = transformers.AutoModelForCausalLM
+    options: dict[str, Any] = compat.dtype_option(getattr(torch, setup.dtype))
+    if setup.attention is not None:
+        is_flash = setup.attention == "flash"
+        options["attn_implementation"] = cuda.flash_implementation() if is_flash else setup.attention
+    if setup.is_trainer:
+        config.get_text_config().use_cache = False
     try:
-        return kind.from_config(config, trust_remote_code=False, **compat.dtype_option(dtype))
+        model = auto_class.from_config(config, trust_remote_code=False, **options)
     except Exception as error:
         raise ValueError(
-            f"cannot build {name!r} as a language model: {first_line(error)}; plan takes causal, "
-            "masked, sequence-to-sequence and text classification models"
+            f"cannot build {setup.model!r} as a language model: {cause_of(error)}; {_KINDS}"
         ) from error
+    # A model with images is loaded as its text model alone, and these with another head.
+    loses_towers = saved_as and saved_as != type(model).__name__ and model.config is not config
+    if loses_towers or saved_as.endswith(tuple(_OTHER_HEADS)):
+        raise ValueError(f"{setup.model!r} is a {saved_as}, not a {type(model).__name__}; {_KINDS}")
+    if setup.attention == "flash" and not compat.takes_flash_attention(model):
+        raise ValueError(f"{type(model).__name__} has no flash attention; leave --attention out")
+    if is_untied and (head := model.get_output_embeddings()) is not None:
+        head.weight = torch.nn.Parameter(torch.empty_like(head.weight))
+    return model
 
 
-def _with_lora(model: Any, rank: int, targets: str | None) -> Any:
+def _with_lora(model: Any, setup: Setup) -> Any:
     import peft
 
-    names = targets if targets in (None, "all-linear") else str(targets).split(",")
+    options = {**(setup.lora_options or {}), "r": setup.lora_rank}
+    names = (setup.lora_targets or "").replace(",", " ").split()
+    if names:
+        options["target_modules"] = "all-linear" if names == ["all-linear"] else names
+    unknown = [
+        name
+        for name in names
+        if name != "all-linear"
+        and not any(f".{path}".endswith(f".{name}") for path, _ in model.named_modules())
+    ]
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return peft.get_peft_model(model, peft.LoraConfig(r=rank, target_modules=names))
+            adapted = peft.get_peft_model(model, peft.LoraConfig(**options))
+        # PEFT passes over a name that it does not find, and turns some into those of experts.
+        if unknown and not getattr(adapted.active_peft_config, "target_parameters", None):
+            raise ValueError(f"the model has no {unknown[0]!r}")
     except ValueError as error:
         raise ValueError(
-            f"cannot add LoRA: {first_line(error)}; name the model's layers with --lora-targets, "
+            f"cannot add LoRA: {cause_of(error)}; name the model's layers with --lora-targets, "
             "or give all-linear"
         ) from error
+    return adapted
 
 
 class WeightlessModel:
-    """Its tensors are fake ones on the CPU, which work only inside `mode`."""
+    """Its tensors are hollow, and work only on a `Stage`. `module` is `base` with its adapters."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, capability: int | None) -> None:
         transformers.logging.set_verbosity_error()
-        self.setup = setup
+        self.setup, self.capability = setup, capability
         with torch.device("meta"):
-            self._base = self.module = _build(setup.model, getattr(torch, setup.dtype))
+            self.base = self.module = _build(setup)
             if setup.gradient_checkpointing:
-                compat.enable_checkpointing(self._base)
+                compat.enable_checkpointing(self.base)
             if setup.lora_rank:
-                self.module = _with_lora(self._base, setup.lora_rank, setup.lora_targets)
+                self.module = _with_lora(self.base, setup)
+        parameters = list(self.module.parameters())
+        self.parameters = sum(p.numel() for p in parameters)
+        self.trainable_parameters = sum(p.numel() for p in parameters if p.requires_grad)
+        if setup.quantize:
+            dtype = getattr(torch, setup.compute_dtype)
+            quantized.pack_weights(self.base, dtype, is_autocast=setup.autocast is not None)
         self.module.train()
-        self.mode = compat.FakeTensorMode(allow_non_fake_inputs=True)
-        with self.mode:
-            self._make_fake()
+        self._make_hollow()
 
-    def _make_fake(self) -> None:
-        fakes: dict[torch.Tensor, torch.Tensor] = {}  # Tied weights stay tied.
+    def _make_hollow(self) -> None:
+        hollows: dict[torch.Tensor, torch.Tensor] = {}  # Tied weights stay tied.
         for module in self.module.modules():
             own = (
                 *module.named_parameters(recurse=False, remove_duplicate=False),
                 *module.named_buffers(recurse=False, remove_duplicate=False),
             )
             for name, tensor in own:
-                if tensor not in fakes:
-                    fake = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+                if tensor not in hollows:
+                    hollow = hollow_tensor(tensor.shape, tensor.dtype)
                     if isinstance(tensor, torch.nn.Parameter):
-                        fake = torch.nn.Parameter(fake, tensor.requires_grad)
-                    fakes[tensor] = fake
-                setattr(module, name, fakes[tensor])
+                        hollow = torch.nn.Parameter(hollow, tensor.requires_grad)
+                    hollows[tensor] = hollow
+                setattr(module, name, hollows[tensor])
 
     def describe(self) -> str:
-        setup = self.setup
-        parts = [type(self._base).__name__, setup.dtype, setup.optimizer]
-        parts += [f"LoRA rank {setup.lora_rank}"] if setup.lora_rank else []
-        parts += ["gradient checkpointing"] if setup.gradient_checkpointing else []
-        parts += [f"{setup.fsdp_shards} FSDP shards"] if setup.fsdp_shards > 1 else []
-        return ", ".join(parts)
+        return ", ".join([type(self.base).__name__, *self.setup.words()])
 
     def new_optimizer(self) -> Any:
+        name = self.setup.optimizer
         trained = [p for p in self.module.parameters() if p.requires_grad]
-        if self.setup.optimizer == "adafactor":  # As the Trainer sets it up.
+        if name == "adafactor":  # As the Trainer sets it up.
             return transformers.Adafactor(
                 trained, lr=1e-3, scale_parameter=False, relative_step=False
             )
-        kind = torch.optim.AdamW if self.setup.optimizer == "adamw" else torch.optim.SGD
-        return kind(trained, lr=1e-3)
+        if name == "adamw_8bit":
+            return quantized.AdamW8bit(self.module)
+        if name == "sgd":
+            return torch.optim.SGD(trained, lr=1e-3, foreach=self.capability is not None)
+        if name == "adamw":
+            return torch.optim.AdamW(trained, fused=self.setup.is_trainer or None)
+        # A run on a CPU that asked for torch's default went through the weights one by one.
+        is_cpu_run = self.setup.is_trainer and self.capability is None
+        return torch.optim.AdamW(trained, foreach=not is_cpu_run)
 
     def new_batch(self, size: int) -> dict[str, torch.Tensor]:
         ids = torch.zeros(size, self.setup.seq_len, dtype=torch.long)
-        if type(self._base).__name__.endswith("ForSequenceClassification"):
-            is_score = self._base.config.num_labels == 1
+        if type(self.base).__name__.endswith("ForSequenceClassification"):
+            is_score = self.base.config.num_labels == 1
             labels = torch.zeros(size, dtype=torch.float32 if is_score else torch.long)
             return {"input_ids": ids, "labels": labels}
         return {"input_ids": ids, "labels": ids.clone()}
 
     def sharded_units(self) -> tuple[list[Any], list[Any]]:
         """The parameters of the largest layer that FSDP wraps, and those outside all layers."""
-        layers = [list(layer.parameters()) for layer in compat.transformer_layers(self._base)]
+        layers = [list(layer.parameters()) for layer in compat.transformer_layers(self.base)]
         inside = {id(p) for layer in layers for p in layer}
         largest = max(layers, key=lambda layer: sum(p.numel() for p in layer), default=[])
         return largest, [p for p in self.module.parameters() if id(p) not in inside]

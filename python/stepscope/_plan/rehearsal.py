@@ -1,91 +1,117 @@
-"""Trains a weightless model for two steps, and tells the ledger of every tensor that this makes."""
+"""Trains a weightless model for one step, and records every tensor and kernel of it."""
 
 from __future__ import annotations
 
-import weakref
-from typing import Any
+import contextlib
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from stepscope import _core
-from stepscope._plan.compat import unpacked_batches
-from stepscope._plan.model import WeightlessModel, first_line
-from stepscope._torch import compat
-from stepscope._torch.memory import Category, tensors_in
+from stepscope._patches import Patches
+from stepscope._plan import compat, cuda, fused, kernels
+from stepscope._plan.configuration import cause_of
+from stepscope._plan.hollow import NeedsDataError, Stage, is_hollow, launch
+from stepscope._torch.memory import Category
 
-# The second is the first with optimizer state in memory, as all later ones are.
-_STEPS = 2
+if TYPE_CHECKING:
+    from collections.abc import Callable
 
+    from stepscope._plan.model import WeightlessModel
 
-class _StorageTap(compat.TorchDispatchMode):
-    """Fake storages have no address, so each is known by its Python object."""
-
-    def __init__(self, events: _core.Rehearsal) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self._events = events
-        self._live: dict[int, tuple[int, weakref.ref[torch.UntypedStorage]]] = {}
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        for tensor in tensors_in(result):
-            self._block_of(tensor)
-        return result
-
-    def _block_of(self, tensor: torch.Tensor) -> int:
-        storage = tensor.untyped_storage()
-        if (key := id(storage)) not in self._live:
-            allocation = self._events.allocate(storage.nbytes(), torch.is_grad_enabled())
-            freed = weakref.ref(storage, lambda _: self._events.free(self._live.pop(key)[0]))
-            self._live[key] = allocation, freed
-        return self._live[key][0]
-
-    def categorize(self, tensors: Any, category: Category) -> None:
-        for tensor in tensors_in(tensors):
-            self._events.categorize(self._block_of(tensor), category)
-
-    def close(self) -> None:
-        self._live.clear()
+_BUCKET_BYTES = 25 * 2**20
 
 
-def _train(model: WeightlessModel, batch_size: int, events: _core.Rehearsal) -> None:
-    parameters = list(model.module.parameters())
+def _load(model: WeightlessModel, stage: Stage) -> None:
+    stage.categorize(list(model.module.parameters()), Category.parameters)
+    for name, buffer in model.module.named_buffers():
+        is_scales = name.endswith(".weight_scales")
+        stage.categorize(buffer, Category.other if is_scales else Category.parameters)
+
+
+def _ddp_buckets(trained: list[torch.nn.Parameter]) -> list[torch.Tensor]:
+    """DDP copies every gradient into these, and back once they are reduced."""
+    sizes = [0]
+    for parameter in reversed(trained):
+        sizes += [0] if sizes[-1] >= _BUCKET_BYTES else []
+        sizes[-1] += parameter.nbytes
+    return [torch.empty(size // 2, dtype=torch.float16) for size in sizes]
+
+
+def _loss_of(model: WeightlessModel, batch: dict[str, torch.Tensor]) -> Any:
+    if model.setup.autocast is None:
+        return model.module(**batch).loss
+    with torch.autocast("cpu", getattr(torch, model.setup.autocast)):
+        outputs = model.module(**batch)
+    if model.setup.is_trainer:
+        outputs.logits.float()  # Accelerate returns every output in float32.
+    return outputs.loss
+
+
+def _train(model: WeightlessModel, batch_size: int, stage: Stage) -> None:
+    setup, enter = model.setup, stage.rehearsal.enter
+    trained = [p for p in model.module.parameters() if p.requires_grad]
     optimizer = model.new_optimizer()
-    tap = _StorageTap(events)
-    tap.categorize([parameters, list(model.module.buffers())], Category.parameters)
-    with tap:
-        for _ in range(_STEPS):
-            events.enter("data")
+    _load(model, stage)
+    with stage:
+        buckets = _ddp_buckets(trained) if setup.ddp else []
+        stage.categorize(buckets, Category.gradients)
+        for repeats in filter(None, (1, setup.accumulation - 1)):
+            enter("data", repeats)
             batch = model.new_batch(batch_size)
-            events.enter("forward")
-            loss = model.module(**batch).loss
-            events.enter("backward")
+            enter("forward", repeats)
+            loss = _loss_of(model, batch)
+            enter("backward", repeats)
             loss.backward()
-            tap.categorize([p.grad for p in parameters], Category.gradients)
-            events.enter("optimizer")
-            optimizer.step()
-            tap.categorize(optimizer.state, Category.optimizer)
-            events.end_step()
-            optimizer.zero_grad()
-            del batch, loss
-    tap.close()
+            stage.categorize([p.grad for p in trained], Category.gradients)
+        enter("optimizer")
+        if buckets:
+            launch(kernels.streaming(*4 * buckets, launches=2 * len(trained)))
+        if setup.is_trainer:
+            torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
+        optimizer.step()
+        stage.categorize(optimizer.state, Category.optimizer)
+        model.module.zero_grad()
+        del batch, loss
+    stage.close()
 
 
-def rehearse(model: WeightlessModel, batch_size: int) -> _core.Forecast:
-    events = _core.Rehearsal()
+def _only_with_data(read: Callable[[torch.Tensor], Any]) -> Callable[..., Any]:
+    def checked(tensor: torch.Tensor, **options: Any) -> Any:
+        if is_hollow(tensor):
+            raise NeedsDataError
+        return read(tensor, **options)
+
+    return checked
+
+
+def rehearse(model: WeightlessModel, batch_size: int) -> _core.Rehearsal:
+    setup = model.setup
+    layer, rest = model.sharded_units()
+    rehearsal = _core.Rehearsal(
+        _core.Sharding(
+            setup.fsdp_shards,
+            sum(p.nbytes for p in layer),
+            sum(p.nbytes for p in rest),
+            sum(p.nbytes for p in layer if p.requires_grad),
+            sum(p.nbytes for p in rest if p.requires_grad),
+        )
+    )
+    patches = Patches()
     try:
-        with model.mode, unpacked_batches():
-            _train(model, batch_size, events)
+        for name in ("tolist", "numpy"):  # These read a tensor without any operator.
+            patches.wrap(torch.Tensor, name, _only_with_data)
+        compat.keep_transformers_from_reading(is_hollow, patches)
+        if setup.fused_loss:
+            fused.fuse(model.base, patches)
+        with cuda.as_on_gpu(model.capability) if model.capability else contextlib.nullcontext():
+            _train(model, batch_size, Stage(rehearsal, is_gpu=model.capability is not None))
     except Exception as error:  # The model's own code, which can raise anything.
         raise ValueError(
-            f"cannot rehearse {model.setup.model!r} on a batch of {batch_size} by "
-            f"{model.setup.seq_len}: {type(error).__name__}: {first_line(error)}; check --seq-len, "
-            "or measure a few real steps if the model's work depends on its data"
+            f"cannot rehearse {setup.model!r} on a batch of {batch_size} by {setup.seq_len}: "
+            f"{cause_of(error)}; check --seq-len, or measure a few real steps if the model's work "
+            "depends on its data"
         ) from error
-    layer, rest = model.sharded_units()
-    return events.forecast(
-        model.setup.fsdp_shards,
-        sum(p.nbytes for p in layer),
-        sum(p.nbytes for p in rest),
-        sum(p.nbytes for p in layer if p.requires_grad),
-        sum(p.nbytes for p in rest if p.requires_grad),
-    )
+    finally:
+        patches.remove()
+    return rehearsal

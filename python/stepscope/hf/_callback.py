@@ -7,6 +7,7 @@ from transformers import TrainerCallback
 from stepscope._adapter import Adapter
 from stepscope._guard import guarded
 from stepscope.hf import _compat
+from stepscope.hf._facts import facts_of
 from stepscope.hf._lineage import base_model
 from stepscope.hf._online import follow_online_trainer
 from stepscope.hf._trainer_hooks import wrap_trainer
@@ -79,6 +80,9 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
                 self._record_inputs(run, kwargs.get("model"))
             for callback in ours:
                 callback._joined(run)
+
+    def _facts(self, trainer: Any) -> dict[str, int]:
+        return {} if trainer is None else facts_of(trainer)
 
     def _prepare(self, args: Any) -> None:
         """Lets a subclass settle its options."""

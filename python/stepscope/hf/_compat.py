@@ -96,3 +96,16 @@ def context_parallel_rank(trainer: Any) -> int:
     mesh = getattr(trainer.accelerator.state, "device_mesh", None)
     names = getattr(mesh, "mesh_dim_names", None) or ()
     return sum(mesh.get_local_rank(name) for name in ("cp", "sp") if mesh and name in names)
+
+
+def samples_as_the_trainer_does(trainer: Any) -> bool:
+    """Whether no subclass chooses the order of the examples itself."""
+    return all(
+        getattr(type(trainer), name).__module__ == "transformers.trainer"
+        for name in ("_get_train_sampler", "get_train_dataloader")
+    )
+
+
+def can_recompute(module: torch.nn.Module) -> bool:
+    names = ("supports_gradient_checkpointing", "supports_activation_checkpointing")
+    return any(getattr(type(module), name, False) is True for name in names)

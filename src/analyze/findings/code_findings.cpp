@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analyze/advice/remedies.hpp"
 #include "analyze/findings/findings.hpp"
 #include "analyze/findings/pace.hpp"
 
@@ -137,9 +138,7 @@ std::optional<Finding> slow_resume(const Summary& summary) {
                   format_seconds(seconds)),
       seconds,
       {"Save the loader's position with the checkpoint, as torchdata's StatefulDataLoader does.",
-       {{kTransformers,
-         "Use a dataset with a length, which is skipped without being read. Or set "
-         "ignore_data_skip=True, which starts the data over."}}},
+       {}, no_data_skip(summary, seconds)},
       "resume");
 }
 

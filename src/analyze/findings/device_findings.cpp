@@ -71,10 +71,10 @@ std::optional<Finding> throttling_of(const Summary& summary, const RankSummary& 
       format_percent(slowed.total_s(), slowed.sampled_s),
       use.temperature_c ? fmt::format(", at up to {} °C", *use.temperature_c) : "");
   Finding finding{
-      .kind = "throttling", .message = evidence, .next_step = advice_for(summary, {cause.advice})};
+      .kind = "throttling", .message = evidence, .next_step = advice_for(summary, {std::string(cause.advice)})};
   if (slowed.lost_s) {
     if (*slowed.lost_s < 0.02 * slowed.sampled_s) return std::nullopt;
-    finding = costing_time(summary, "throttling", evidence, *slowed.lost_s, {cause.advice});
+    finding = costing_time(summary, "throttling", evidence, *slowed.lost_s, {std::string(cause.advice)});
   }
   finding.rank = rank_to_name(summary, rank.rank);
   return finding;

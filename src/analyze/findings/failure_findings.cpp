@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "analyze/advice/remedies.hpp"
 #include "analyze/findings/findings.hpp"
 
 namespace stepscope::analyze {
@@ -30,33 +31,32 @@ bool was_killed_when_full(const AttemptSummary& attempt) {
          static_cast<double>(host.or_zero(SampleField::memory_used_bytes)) >= 0.9 * limit;
 }
 
-Advice advice_on_memory(const std::optional<Whereabouts>& at) {
+Advice advice_on_memory(const Summary& summary, const std::optional<Whereabouts>& at) {
   if (at && at->phase == "evaluation") {
-    return {
-        "Evaluate in smaller batches under torch.no_grad(), and keep no logits.",
-        {{kTransformers, "Lower per_device_eval_batch_size, and set eval_accumulation_steps."}}};
+    return {"Evaluate in smaller batches under torch.no_grad(), and keep no logits.",
+            {{kTransformers, "Keep fewer logits, as with preprocess_logits_for_metrics."}},
+            halved(summary, "per_device_eval_batch_size")};
   }
   if (at && at->phase == "data") {
-    return {"Lower the DataLoader's num_workers or prefetch_factor.",
-            {{kTransformers, "Lower dataloader_num_workers or dataloader_prefetch_factor."}}};
+    return {"Give the loader fewer workers, or have each hold less.", {}, halved(summary, "dataloader_num_workers")};
   }
   if (at && at->phase == "optimizer") {
     return {
         "A smaller batch will not help here. Use LoRA, FSDP, or an optimizer with less state; "
         "`stepscope plan` predicts the peak of each."};
   }
-  return {
-      "Use smaller micro-batches and accumulate gradients, or checkpoint activations. "
-      "`stepscope plan --memory` gives the largest batch that fits.",
-      {{kTransformers,
-        "Halve per_device_train_batch_size and double gradient_accumulation_steps, or set "
-        "activation_checkpointing=True. `stepscope plan --memory` gives the largest batch that "
-        "fits."},
-       {kTorchtune,
-        "Halve batch_size and double gradient_accumulation_steps, or set "
-        "enable_activation_checkpointing=True."},
-       {kLightning,
-        "Halve the batch size and double accumulate_grad_batches, or checkpoint activations."}}};
+  const std::string plan = " `stepscope plan` gives the largest batch that fits.";
+  const bool recomputes = summary.traits.or_zero(store::Trait::recomputes) != 0;
+  Advice advice{fmt::format("Use smaller micro-batches and accumulate gradients, or {}.{}",
+                            recomputes ? "use shorter rows" : "checkpoint activations", plan),
+                {},
+                smaller_micro_batches(summary)};
+  if (!advice.remedy) advice.remedy = start_recomputing(summary, std::nullopt);
+  if (advice.remedy) {
+    advice.remedy->why += plan;
+    advice.remedy->expected = {};  // The peak that it needed was never reached.
+  }
+  return advice;
 }
 
 std::string memory_evidence(const Whereabouts& at) {
@@ -128,14 +128,14 @@ std::optional<Finding> out_of_memory(const Summary& summary) {
       is_fatal ? "The run" : fmt::format("Attempt {}", last - summary.attempts.data() + 1);
   if (at && summary.world_size > 1) who += fmt::format(", on rank {},", at->rank);
   std::string evidence = at ? memory_evidence(*at) : ".";
-  Advice advice = advice_on_memory(at);
+  Advice advice = advice_on_memory(summary, at);
   if (const std::optional<FailedAllocation> failure = failed_allocation_in(summary, *last);
       failure && at) {
     evidence += allocator_evidence(*failure, summary.devices.ranks.at(at->rank));
     if (failure->is_by_fragmentation()) advice = against_fragmentation();
   }
   const double wall_s = summary.throughput.time.wall_s;
-  return Finding{
+  return advised(summary, advice, {
       .kind = "out_of_memory",
       .message =
           who +
@@ -143,9 +143,8 @@ std::optional<Finding> out_of_memory(const Summary& summary) {
                ? " ran out of memory"
                : " was killed with its host's memory over 90% full, probably by the kernel,") +
           evidence + (is_fatal ? " That ended the run." : " That cost a restart."),
-      .next_step = advice_for(summary, advice),
       .rank = at ? std::optional(at->rank) : std::nullopt,
-      .weight = is_fatal ? kFatal : (wall_s > 0 ? lost_s / wall_s : 0)};
+      .weight = is_fatal ? kFatal : (wall_s > 0 ? lost_s / wall_s : 0)});
 }
 
 std::optional<Finding> hang(const Summary& summary) {
@@ -202,13 +201,8 @@ std::optional<Finding> loss_not_finite(const Summary& summary) {
   return Finding{
       .kind = "loss_not_finite",
       .message = message,
-      .next_step = advice_for(
-          summary,
-          {"Go back to a checkpoint before that step. Lower the learning rate, clip gradients, "
-           "prefer bfloat16 to float16, and look for a batch with no labels.",
-           {{kTransformers,
-             "Go back to a checkpoint before that step. Lower learning_rate, prefer bf16 to fp16, "
-             "and look for a batch whose labels are all -100."}}}),
+      .next_step = fmt::format("Go back to a checkpoint before that step. Lower the learning rate, {}and look for a batch with no labels.",
+          summary.devices.processor.precision == "float16" ? "use bfloat16 and not float16, " : ""),
       .rank = rank_to_name(summary, rank),
       .cost_s = lasts ? std::optional(cost_s) : std::nullopt,
       .weight =

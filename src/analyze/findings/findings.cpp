@@ -43,38 +43,6 @@ constexpr std::array kKinds = {out_of_memory,
                                activations_dominate,
                                fragmentation};
 
-/// A Trainer whose arguments lack `setting` is older, and knows it by another name.
-struct Renamed {
-  std::string_view setting;
-  std::string_view now;
-  std::string_view before;
-};
-
-constexpr std::array kRenamedSettings = {
-    Renamed{R"("activation_checkpointing":)", "activation_checkpointing=True",
-            "gradient_checkpointing=True"},
-    Renamed{R"("activation_checkpointing":)", "activation_checkpointing=False",
-            "gradient_checkpointing=False"},
-    Renamed{R"("train_sampling_strategy":)", R"(train_sampling_strategy="group_by_length")",
-            "group_by_length=True"}};
-
-/// The keys under which to look for advice, the most specific first.
-std::vector<std::string_view> frameworks_of(const Summary& summary) {
-  if (const std::optional<store::FrameworkNote>& own = summary.framework) {
-    if (own->trainer_class.starts_with("trl."))
-      return {own->name == kTransformers ? std::string_view("trl") : own->name, kTransformers};
-    if (own->name == "fms-hf-tuning") return {own->name, kTransformers};
-    return {own->name};
-  }
-  // A run that names no framework may have had one all the same, as in release 0.1.
-  std::vector<std::string_view> guesses;
-  if (summary.config_json.find(R"("_component_":)") != std::string::npos)
-    guesses.push_back(kTorchtune);
-  if (summary.traits.or_zero(store::Trait::is_lightning) != 0) guesses.push_back(kLightning);
-  if (summary.config_json.starts_with(R"({"training_args":)")) guesses.push_back(kTransformers);
-  return guesses;
-}
-
 /// The run's time that no finding has claimed yet: in all, and by phase.
 class TimeBudget {
  public:
@@ -124,30 +92,14 @@ std::vector<Finding> find_all(const Summary& summary) {
   return findings;
 }
 
-std::string advice_for(const Summary& summary, const Advice& advice) {
-  const std::vector<std::string_view> frameworks = frameworks_of(summary);
-  const auto own = std::ranges::find_if(
-      frameworks, [&advice](std::string_view name) { return advice.by_framework.contains(name); });
-  if (own == frameworks.end()) return std::string(advice.general);
-  std::string text(advice.by_framework.at(*own));
-  for (const auto& [setting, now, before] : kRenamedSettings) {
-    const std::size_t place = text.find(now);
-    if (place != std::string::npos && summary.config_json.find(setting) == std::string::npos) {
-      text.replace(place, now.size(), before);
-    }
-  }
-  return text;
-}
-
 Finding costing_time(const Summary& summary, std::string kind, const std::string& evidence,
                      double cost_s, const Advice& advice, std::string_view phase) {
-  return {.kind = std::move(kind),
+  return advised(summary, advice, {.kind = std::move(kind),
           .message = evidence,
-          .next_step = advice_for(summary, advice),
           .cost_s = cost_s,
           .phase = std::string(phase),
           .states_cost = true,
-          .weight = cost_s / std::max({training_s(summary), cost_s, 1e-9})};
+          .weight = cost_s / std::max({training_s(summary), cost_s, 1e-9})});
 }
 
 }  // namespace stepscope::analyze

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "analyze/advice/advice.hpp"
 #include "analyze/summary/summary.hpp"
 
 namespace stepscope::analyze {
@@ -76,19 +77,6 @@ std::optional<double> device_fullness(const Summary& summary);
 
 /// Below this fullness, memory is not worth saving.
 inline constexpr double kPlentyOfRoom = 0.6;
-
-/// The frameworks that advice is written for, by the names that their adapters record.
-inline constexpr std::string_view kTransformers = "transformers";
-inline constexpr std::string_view kTorchtune = "torchtune";
-inline constexpr std::string_view kLightning = "lightning";
-
-/// One piece of advice: for any training loop, and in the terms of the frameworks that have their
-/// own. "trl" and "fms-hf-tuning" are keys too, and fall back on transformers.
-struct Advice {
-  std::string_view general;
-  std::map<std::string_view, std::string_view> by_framework{};
-};
-std::string advice_for(const Summary& summary, const Advice& advice);
 
 Advice against_fragmentation();
 

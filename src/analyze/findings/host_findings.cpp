@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analyze/advice/remedies.hpp"
 #include "analyze/findings/findings.hpp"
 #include "analyze/findings/pace.hpp"
 
@@ -31,28 +32,17 @@ double lost_to_waits_s(const Summary& summary, const DeviceWaits& waits) {
   return std::min(waits.step_s, idle * summary.steady.step_s());
 }
 
-Advice against_idling(const Summary& summary) {
-  if (device_fullness(summary).value_or(1) >= 0.5) {
-    return {
-        "There may be no memory for a larger batch. Compile the model with torch.compile, which "
-        "launches fewer kernels, and take Python work out of the step.",
-        {{kTransformers,
-          "There may be no memory for a larger batch. Set torch_compile=True, which launches fewer "
-          "kernels, and take Python work out of callbacks and hooks."},
-         {kTorchtune, "There may be no memory for a larger batch. Set compile=True."}}};
+Advice against_idling(const Summary& summary, double busy) {
+  const bool has_room = device_fullness(summary).value_or(1) < 0.5;
+  std::string text = has_room ? "Use a larger batch: it is nearly free until the device is busy, and "
+                                "there is memory for it."
+                              : "There may be no memory for a larger batch. Take Python work out of "
+                                "the step.";
+  if (summary.compiles.empty()) {
+    text += " Or compile the model with torch.compile, which launches fewer kernels.";
   }
-  return {
-      "Use a larger batch: it is nearly free until the device is busy, and there is memory for it. "
-      "Or compile the model with torch.compile, which launches fewer kernels.",
-      {{kTransformers,
-        "Raise per_device_train_batch_size, and lower gradient_accumulation_steps if it is above "
-        "1: "
-        "a larger batch is nearly free until the device is busy, and there is memory for it. Or "
-        "set "
-        "torch_compile=True."},
-       {kTorchtune,
-        "Raise batch_size: a larger batch is nearly free until the device is busy, and there is "
-        "memory for it. Or set compile=True."}}};
+  const std::optional<Remedy> larger = larger_micro_batches(summary, busy);
+  return {text, {}, larger ? larger : compiling(summary)};
 }
 
 }  // namespace
@@ -80,7 +70,7 @@ std::optional<Finding> host_bound(const Summary& summary) {
                             format_seconds(kernels->busy_s / kernels->launches));
   }
   return costing_time(summary, "host_bound", evidence, all_steps_s(summary, idle * step_s),
-                      against_idling(summary));
+                      against_idling(summary, *busy));
 }
 
 std::optional<Finding> sync_heavy(const Summary& summary) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyze/advice/remedies.hpp"
 #include "analyze/findings/findings.hpp"
 #include "analyze/findings/transformer_shape.hpp"
 #include "steps/peak_rates.hpp"
@@ -121,18 +122,17 @@ std::optional<Finding> slow_precision(const Summary& summary) {
       "{:.0f} times as fast.",
       processor.precision == "float32" ? "float32 without TF32" : "TF32",
       is_profiled ? "" : "at least ", format_percent(std::min(*share, 1.0), 1), *half / *own);
-  const Advice bfloat16{
-      "Run forward under torch.autocast(\"cuda\", dtype=torch.bfloat16). If it must stay in "
-      "float32, torch.set_float32_matmul_precision(\"high\") allows TF32.",
-      {{kTransformers, "Set bf16=True. If it must stay in float32, tf32=True allows TF32."},
-       {kLightning, "Give the Trainer precision=\"bf16-mixed\"."},
-       {kTorchtune, "Set dtype=bf16."}}};
-  const Advice float16{
-      "Run forward under torch.autocast(\"cuda\", dtype=torch.float16), with a GradScaler.",
-      {{kTransformers, "Set fp16=True."},
-       {kLightning, "Give the Trainer precision=\"16-mixed\"."}}};
-  return costing_time(summary, "slow_precision", evidence, saved * steps_s(summary),
-                      steps::peak_rate_of(processor.device, "bfloat16") ? bfloat16 : float16);
+  const bool has_bfloat16 = steps::peak_rate_of(processor.device, "bfloat16").has_value();
+  std::string text = has_bfloat16
+      ? "Run forward under torch.autocast(\"cuda\", dtype=torch.bfloat16)."
+      : "Run forward under torch.autocast(\"cuda\", dtype=torch.float16), with a GradScaler.";
+  text += " That changes what the model learns a little, since products are rounded to 16 bits.";
+  if (has_bfloat16 && processor.precision == "float32") {
+    text += " If it must stay in float32, torch.set_float32_matmul_precision(\"high\") allows TF32.";
+  }
+  const double saved_s = saved * steps_s(summary);
+  return costing_time(summary, "slow_precision", evidence, saved_s,
+                      {text, {}, mixed_precision(summary, has_bfloat16, saved_s)});
 }
 
 std::optional<Finding> slow_attention(const Summary& summary) {
@@ -158,17 +158,19 @@ std::optional<Finding> slow_attention(const Summary& summary) {
         fmt::format(" In the profile, softmax and other elementwise kernels take {} of a step.",
                     format_percent(*share, 1));
   }
+  Advice advice{
+      "Use torch.nn.functional.scaled_dot_product_attention. If you do, its inputs make it fall "
+      "back on plain operators: torch.nn.attention.sdpa_kernel(FLASH_ATTENTION) says why."};
+  // Release 0.1 noted neither the framework nor which attention the model asks for.
+  if (!summary.framework || summary.traits.or_zero(store::Trait::eager_attention) != 0) {
+    advice.by_framework[kTransformers] =
+        "Load the model with attn_implementation=\"sdpa\" or \"flash_attention_2\", and leave "
+        "output_attentions off.";
+  }
   return Finding{
       .kind = "slow_attention",
       .message = message,
-      .next_step = advice_for(
-          summary,
-          {"Use torch.nn.functional.scaled_dot_product_attention. If you do, its inputs make it "
-           "fall back on plain operators: torch.nn.attention.sdpa_kernel(FLASH_ATTENTION) says "
-           "why.",
-           {{kTransformers,
-             "Load the model with attn_implementation=\"sdpa\" or \"flash_attention_2\", and leave "
-             "output_attentions off."}}}),
+      .next_step = advice_for(summary, advice),
       .cost_bytes = scores->bytes > 0
                         ? std::optional(static_cast<std::int64_t>(std::min(scores->bytes, 1e18)))
                         : std::nullopt,
@@ -190,13 +192,7 @@ std::optional<Finding> needless_recompute(const Summary& summary) {
                             : kMostKeptForEach * static_cast<double>(*kept);
   const auto limit = static_cast<double>(summary.memory.limit_bytes.value_or(0));
   if (*fullness + more / limit > 0.8) return std::nullopt;
-  // Backward runs most of forward again, and then does up to twice as much itself.
-  const auto phase_s = [&](Phase phase) {
-    const auto on_device =
-        summary.steady.figures.get(store::device_time_field(store::id_of(phase)));
-    return summary.steady.mean_s(on_device.value_or(summary.steady.phase_ns(store::id_of(phase))));
-  };
-  const double again_s = 0.85 * std::min(phase_s(Phase::forward), phase_s(Phase::backward) / 2);
+  const double again_s = recompute_s(summary);
   if (again_s < 0.08 * summary.steady.step_s()) return std::nullopt;
   return costing_time(
       summary, "needless_recompute",
@@ -207,9 +203,7 @@ std::optional<Finding> needless_recompute(const Summary& summary) {
           format_seconds(again_s), format_seconds(summary.steady.step_s()),
           format_percent(*fullness, 1), format_percent(*fullness + more / limit, 1)),
       again_s * static_cast<double>(summary.steps.count),
-      {"Turn gradient checkpointing off.",
-       {{kTransformers, "Set activation_checkpointing=False."},
-        {kTorchtune, "Set enable_activation_checkpointing=False."}}});
+      {"Turn gradient checkpointing off where the model is made.", {}, stop_recomputing(summary)});
 }
 
 std::optional<Finding> unfused(const Summary& summary) {
@@ -219,6 +213,7 @@ std::optional<Finding> unfused(const Summary& summary) {
   const double busy = summary.devices.busy.value_or(1);
   // Where the device mostly idles, faster kernels gain nothing.
   if (share < 0.4 || busy < 0.75) return std::nullopt;
+  const std::optional<Remedy> liger = liger_kernels(summary);
   return costing_time(
       summary, "unfused",
       fmt::format("Elementwise kernels take {} of the device's working time, and matrix products "
@@ -226,12 +221,8 @@ std::optional<Finding> unfused(const Summary& summary) {
                   format_percent(share, 1),
                   format_percent(kernels->share_of(KernelClass::matmul), 1)),
       share * busy / 2 * steps_s(summary),
-      {"Compile the model with torch.compile, or use fused kernels for its norms, activations and "
-       "loss.",
-       {{kTransformers,
-         "Set use_liger_kernel=True or torch_compile=True. With LoRA on 16-bit weights, "
-         "autocast_adapter_dtype=False in get_peft_model also saves a cast in every layer."},
-        {kTorchtune, "Set compile=True."}}});
+      {summary.compiles.empty() ? "Compile the model with torch.compile, or use fused kernels for its norms, activations and loss." : "Use fused kernels for the norms, activations and loss that torch.compile left out.",
+       {}, liger ? liger : compiling(summary)});
 }
 
 }  // namespace stepscope::analyze

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "analyze/advice/remedies.hpp"
 #include "analyze/findings/findings.hpp"
 
 namespace stepscope::analyze {
@@ -27,14 +28,13 @@ bool has_plenty(const Summary& summary) {
 Finding costing_memory(const Summary& summary, const Peak& peak, std::string kind,
                        const std::string& subject, double bytes, const Advice& advice) {
   const auto peak_bytes = static_cast<double>(peak.bytes);
-  return {
+  return advised(summary, advice, {
       .kind = std::move(kind),
       .message = fmt::format("{} take {}, {} of the {} peak.", subject, format_bytes(whole(bytes)),
                              format_percent(bytes, peak_bytes), format_bytes(peak.bytes)),
-      .next_step = advice_for(summary, advice),
       .rank = rank_to_name(summary, peak.rank),
       .cost_bytes = whole(bytes),
-      .weight = bytes / peak_bytes * std::clamp(pressure(summary.memory), 0.25, 1.0)};
+      .weight = bytes / peak_bytes * std::clamp(pressure(summary.memory), 0.25, 1.0)});
 }
 
 /// Whether an allocation holds one number for each word of the vocabulary and position of a batch.
@@ -145,6 +145,7 @@ std::optional<Finding> logits_dominate(const Summary& summary) {
   double bytes = 0;
   for (const Allocation& allocation : allocations) bytes += static_cast<double>(allocation.bytes);
   if (bytes < std::max(64 * kMebibyte, 0.4 * static_cast<double>(peak.bytes))) return std::nullopt;
+  const std::optional<Remedy> liger = liger_kernels(summary);
   return costing_memory(
       summary, peak, "logits_dominate",
       fmt::format("The logits and their copies ({} over a vocabulary of {})",
@@ -153,13 +154,8 @@ std::optional<Finding> logits_dominate(const Summary& summary) {
       bytes,
       {"Compute the output layer and the loss in chunks of positions, or with a fused linear "
        "cross-entropy. Or use smaller micro-batches and accumulate gradients.",
-       {{kTransformers,
-         "Set use_liger_kernel=True, whose loss never holds all the logits. Or halve "
-         "per_device_train_batch_size and double gradient_accumulation_steps."},
-        {kTorchtune,
-         "Use a loss from torchtune.modules.loss that works in chunks, with more "
-         "num_output_chunks. "
-         "Or halve batch_size and double gradient_accumulation_steps."}}});
+       {{kTorchtune, "Use a loss from torchtune.modules.loss that works in chunks, with more num_output_chunks."}},
+       liger ? liger : smaller_micro_batches(summary)});
 }
 
 std::optional<Finding> activations_dominate(const Summary& summary) {
@@ -184,25 +180,16 @@ std::optional<Finding> activations_dominate(const Summary& summary) {
   if (bytes < std::max(256 * kMebibyte, share * static_cast<double>(peak.bytes))) {
     return std::nullopt;
   }
-  const Advice recompute{
-      "Turn on the model's gradient checkpointing, or wrap each layer in "
-      "torch.utils.checkpoint.checkpoint, which runs its forward a second time instead.",
-      {{kTransformers,
-        "Set activation_checkpointing=True, which runs each layer's forward a second time "
-        "instead."},
-       {kTorchtune,
-        "Set enable_activation_checkpointing=True. If it is set, halve batch_size and double "
-        "gradient_accumulation_steps."}}};
-  const Advice split{
-      "Gradient checkpointing is on already. Use smaller micro-batches and accumulate gradients.",
-      {{kTransformers,
-        "Gradient checkpointing is on already. Halve per_device_train_batch_size and double "
-        "gradient_accumulation_steps."},
-       {kLightning,
-        "Gradient checkpointing is on already. Halve the batch size and double "
-        "accumulate_grad_batches."}}};
-  return costing_memory(summary, peak, "activations_dominate", "Activations", bytes,
-                        summary.traits.or_zero(store::Trait::recomputes) != 0 ? split : recompute);
+  const std::optional<Remedy> recompute = start_recomputing(summary, bytes);
+  return costing_memory(
+      summary, peak, "activations_dominate", "Activations", bytes,
+      {summary.traits.or_zero(store::Trait::recomputes) != 0
+           ? "Gradient checkpointing is on already. Use smaller micro-batches and accumulate "
+             "gradients, or use shorter rows."
+           : "Turn on the model's gradient checkpointing, or wrap each layer in "
+             "torch.utils.checkpoint.checkpoint, which runs its forward a second time instead.",
+       {},
+       recompute ? recompute : smaller_micro_batches(summary)});
 }
 
 }  // namespace stepscope::analyze

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analyze/advice/trainer.hpp"
 #include "analyze/findings/findings.hpp"
 
 namespace stepscope::analyze {
@@ -30,21 +31,17 @@ std::optional<Finding> generation_heavy(const Summary& summary) {
     evidence += fmt::format(" For {} of that, a completion has ended and waits for the longest.",
                             format_percent(tail, 1));
   }
-  const std::map<std::string, std::string> settings = settings_of(summary);
-  const auto vllm = settings.find("training_args.use_vllm");
-  const bool has_vllm = vllm != settings.end() && vllm->second == "true";
-  return costing_time(
-      summary, "generation_heavy", evidence, summary.throughput.time.of("generation"),
-      {"Sample more rows in each call, with the key-value cache on, or with an engine such as "
-       "vLLM. "
-       "A lower max_new_tokens shortens the wait for the longest.",
-       {{"trl", has_vllm
-                    ? "Raise steps_per_generation, so that vLLM gets larger batches, or give it "
-                      "more memory or devices. A lower max_completion_length shortens the wait for "
-                      "the longest."
-                    : "Set use_vllm=True, or raise steps_per_generation to sample more rows at "
-                      "once. A lower max_completion_length shortens the wait for the longest."}}},
-      "generation");
+  const Trainer trainer(summary);
+  std::string text = "Sample more rows in each call, with the key-value cache on, or with an engine such as vLLM.";
+  if (trainer.has("use_vllm")) {
+    text = trainer.is_on("use_vllm") ? "Give vLLM more memory or devices." : "Install vLLM, and set use_vllm=True.";
+  }
+  if (trainer.has("steps_per_generation")) {
+    text += " More steps_per_generation sample more rows at once, but from older weights, which changes what the model learns.";
+  }
+  text += fmt::format(" A lower {} shortens the wait for the longest, and cuts it off.",
+                      trainer.has("max_completion_length") ? "max_completion_length" : "max_new_tokens");
+  return costing_time(summary, "generation_heavy", evidence, summary.throughput.time.of("generation"), {text}, "generation");
 }
 
 std::optional<Finding> reward_heavy(const Summary& summary) {

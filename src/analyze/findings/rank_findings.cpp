@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "analyze/advice/remedies.hpp"
 #include "analyze/findings/findings.hpp"
 #include "analyze/findings/pace.hpp"
 
@@ -109,10 +110,7 @@ std::optional<Finding> uneven_steps(const Summary& summary) {
       is_one_rank ? advice_for_slow(id_of(Phase::forward))
                   : Advice{"Give the ranks batches of like size, by grouping examples by length or "
                            "packing them. Accumulating gradients evens them out too.",
-                           {{kTransformers,
-                             "Give the ranks batches of like size: set "
-                             "train_sampling_strategy=\"group_by_length\", or pack. More "
-                             "gradient_accumulation_steps even them out too."}}});
+                           {}, batches_of_like_length(summary)});
   if (is_one_rank) finding.rank = rank;
   return finding;
 }
@@ -151,11 +149,8 @@ std::optional<Finding> communication_bound(const Summary& summary) {
   Advice advice{
       "Use larger batches, or accumulate gradients under model.no_sync(). DDP's "
       "bf16_compress_hook halves float32 traffic.",
-      {{kTransformers,
-        "Raise per_device_train_batch_size or gradient_accumulation_steps, so that "
-        "gradients are reduced less often, or train fewer parameters with LoRA."},
-       {kTorchtune, "Raise batch_size or gradient_accumulation_steps."},
-       {kLightning, "Raise the batch size or accumulate_grad_batches."}}};
+      {{kLightning, "Raise the batch size or accumulate_grad_batches."}},
+      more_accumulation(summary, waiting->step_s, waiting->moving_s)};
   if (summary.traits.or_zero(store::Trait::ranks_per_batch) > 1) {
     advice = {
         "Tensor parallelism communicates in every layer: keep it inside a node, and use as "

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyze/advice/remedies.hpp"
 #include "analyze/findings/findings.hpp"
 #include "analyze/findings/pace.hpp"
 
@@ -14,7 +15,7 @@ using store::id_of;
 constexpr double kLeastTotalS = 0.5;
 
 std::optional<Finding> heavy_phase(const Summary& summary, const std::string& phase, double share,
-                                   const Advice& advice) {
+Advice advice) {
   // One rank may save or evaluate while the rest wait in some other phase.
   double seconds = 0;
   for (const RankSummary& rank : summary.ranks) {
@@ -24,6 +25,7 @@ std::optional<Finding> heavy_phase(const Summary& summary, const std::string& ph
       seconds < share * training_s(summary)) {
     return std::nullopt;
   }
+  advice.remedy = less_often(summary, phase, seconds);
   return costing_time(
       summary, phase + "_heavy",
       fmt::format("The run spent {} in {}, and {} in its {}.", format_seconds(seconds), phase,
@@ -69,6 +71,15 @@ std::string workers_phrase(const LoaderUse& loader, double busy) {
                      busy < 0.5 ? ", and else were blocked, as on a disk or a network" : "");
 }
 
+Advice against_padding(const Summary& summary, double padded, double passes_s) {
+  return {has_fixed_width(summary)
+              ? "Every batch is as wide as the next. Pad each to its longest example and not to a "
+                "fixed length, or pack several examples into each row."
+              : "Batch examples of like length together, or pack several into each row.",
+          {},
+          less_padding(summary, padded, passes_s)};
+}
+
 }  // namespace
 
 std::optional<Finding> data_bound(const Summary& summary) {
@@ -95,8 +106,9 @@ std::optional<Finding> data_bound(const Summary& summary) {
       {"Give the DataLoader more num_workers and persistent_workers=True, or prepare the "
        "examples ahead of training.",
        {{kTransformers,
-         "Raise dataloader_num_workers and set dataloader_persistent_workers=True, or tokenize "
-         "ahead of training with dataset.map."}}},
+         "Prepare the examples ahead of training, as with dataset.map, or give the loader more cores."},
+        {kTorchtune, "Prepare the examples ahead of training, or read them from a faster disk."}},
+       more_loader_workers(summary, wait->data_s)},
       devices.time ? "" : "data");
 }
 
@@ -116,13 +128,7 @@ std::optional<Finding> padding(const Summary& summary) {
                   format_percent(padded, slots), format_count(*counts.slots),
                   format_count(*counts.real)),
       std::min(padded / slots, 1.0) * passes_s,
-      {"Pad each batch to its longest example in collate_fn and batch examples of like length "
-       "together, or pack several into each row.",
-       {{kTransformers,
-         "Pad each batch to its longest example, not to max_length, and set "
-         "train_sampling_strategy=\"group_by_length\". "
-         "With SFTTrainer, set packing=True."},
-        {kTorchtune, "Set dataset.packed=True, with tokenizer.max_seq_len."}}});
+      against_padding(summary, std::min(padded / slots, 1.0), passes_s));
 }
 
 std::optional<Finding> checkpoint_heavy(const Summary& summary) {
@@ -131,8 +137,7 @@ std::optional<Finding> checkpoint_heavy(const Summary& summary) {
       {"Save less often or to a faster disk, or in the background with "
        "torch.distributed.checkpoint.async_save.",
        {{kTransformers,
-         "Raise save_steps, or put output_dir on a faster disk. save_only_model=True "
-         "writes less, but such a checkpoint cannot be resumed."},
+         "Save less often, or put output_dir on a faster disk."},
         {kLightning,
          "Raise ModelCheckpoint's every_n_train_steps, or add the AsyncCheckpointIO plugin."}}});
 }
@@ -141,11 +146,7 @@ std::optional<Finding> evaluation_heavy(const Summary& summary) {
   return heavy_phase(
       summary, "evaluation", 0.3,
       {"Evaluate less often, on fewer examples, or in larger batches.",
-       {{kTransformers,
-         "Raise eval_steps or per_device_eval_batch_size, or pass a smaller "
-         "eval_dataset."},
-        {kTorchtune, "Raise run_val_every_n_steps, or use a smaller dataset_val."},
-        {kLightning,
+       {{kLightning,
          "Raise val_check_interval or check_val_every_n_epoch, or lower limit_val_batches."}}});
 }
 
@@ -174,8 +175,7 @@ std::optional<Finding> lost_work(const Summary& summary) {
                   counted(std::ssize(summary.attempts) - 1, "restart")),
       lost_s,
       {"Save a checkpoint more often, and on SIGTERM if the job is pre-empted.",
-       {{kTransformers, "Lower save_steps, so that a restart goes back less far."},
-        {kLightning, "Lower ModelCheckpoint's every_n_train_steps."}}});
+       {{kLightning, "Lower ModelCheckpoint's every_n_train_steps."}}, more_checkpoints(summary)});
 }
 
 }  // namespace stepscope::analyze

@@ -1,8 +1,10 @@
 #include "analyze/plan/forecast.hpp"
 
 #include <algorithm>
-#include <optional>
+#include <utility>
+#include <cmath>
 
+#include "analyze/plan/caching_allocator.hpp"
 #include "record/sources/memory/ledger.hpp"
 
 namespace stepscope::analyze {
@@ -12,85 +14,144 @@ using namespace memory;
 
 constexpr std::int64_t kLargestBatchSize = 1 << 24;
 
-// Seen by no other event: an allocation's id is below the number of events.
-constexpr std::uint64_t kGatheredWeights = ~std::uint64_t{0};
-constexpr std::uint64_t kUnreducedGradients = kGatheredWeights - 1;
+// The first step makes the optimizer's state, and by the third the allocator asks for no more.
+constexpr int kSteps = 3;
 
-/// FSDP keeps whole the outermost weights, the running layer and the next one, and in backward the
-/// gradients that are not yet reduced. `gradient_bytes` are those that this pass has made so far.
-/// Before the first of them the loss is running, and no layer.
-void gather_for(Phase phase, std::int64_t gradient_bytes, const Sharding& sharding,
-                Ledger& ledger) {
-  const auto hold = [&ledger](std::uint64_t id, std::int64_t bytes, Category category) {
-    ledger.apply({EventKind::allocate, id, static_cast<std::uint64_t>(bytes)});
-    ledger.apply({EventKind::categorize, id, store::index_of(category)});
-  };
-  ledger.apply({EventKind::free, kGatheredWeights});
-  ledger.apply({EventKind::free, kUnreducedGradients});
-  if (phase != Phase::forward && phase != Phase::backward) return;
-  const std::int64_t layers = phase == Phase::backward && gradient_bytes == 0 ? 1 : 2;
-  hold(kGatheredWeights, sharding.rest_bytes + layers * sharding.layer_bytes, Category::parameters);
-  hold(kUnreducedGradients,
-       std::min(gradient_bytes, sharding.trainable_rest_bytes + sharding.trainable_layer_bytes),
-       Category::gradients);
+/// What torch gives cuBLAS in each thread that multiplies: forward's, and backward's.
+std::int64_t workspace_bytes(const Gpu& gpu) {
+  return gpu.capability >= 90 ? 32 << 20 : (8 << 20) + (128 << 10);
 }
+
+class Replay {
+ public:
+  Replay(const Rehearsal& rehearsal, const std::optional<Gpu>& gpu)
+      : rehearsal_(rehearsal), gpu_(gpu), placed_(rehearsal.blocks().size()) {}
+
+  Forecast run() {
+    const std::vector<Rehearsal::Part>& parts = rehearsal_.parts();
+    play(parts.front());
+    for (int step = 0; step < kSteps; ++step) {
+      std::for_each(parts.begin() + 1, parts.end(), [this](const auto& part) { play(part); });
+      ledger_.apply({EventKind::boundary, 0, static_cast<std::uint64_t>(store::MemoryWindow::step)});
+    }
+    if (gpu_) {
+      highest_.at_peak[store::index_of(Category::other)] += rounding_at_peak_;
+      highest_.reserved_bytes = allocator_.reserved_bytes() + most_gathered_bytes_;
+    }
+    return highest_;
+  }
+
+ private:
+  struct Placed {
+    std::int64_t bytes;
+    std::int64_t address;
+  };
+
+  // The ledger knows a block by its number plus kFirstBlock.
+  enum Id : std::uint8_t { kGatheredWeights = 1, kUnreducedGradients, kFirstBlock };
+
+  void play(const Rehearsal::Part& part) {
+    phase_ = part.phase;
+    Category category = phase_ == Phase::forward ? Category::activations : Category::temporaries;
+    if (phase_ == Phase::data) category = Category::other;
+    ledger_.apply({EventKind::phase, 0, with_category(store::id_of(phase_), category)});
+    gradient_bytes_ = 0;
+    gather();
+    if (gpu_ && phase_ == (workspaces_ == 0 ? Phase::forward : Phase::backward) && workspaces_ < 2) {
+      allocator_.allocate(workspace_bytes(*gpu_));
+      ++workspaces_;
+    }
+    for (const auto [block, is_free] : part.changes) is_free ? free(block) : allocate(block);
+  }
+
+  void allocate(std::uint32_t number) {
+    if (placed_[number]) return;  // It was made once, and kept.
+    const Rehearsal::Block& block = rehearsal_.blocks()[number];
+    const std::int64_t shards =
+        block.category || phase_ == Phase::optimizer ? rehearsal_.sharding().shards : 1;
+    const std::int64_t bytes = (block.bytes + shards - 1) / shards;
+    hold(kFirstBlock + std::uint64_t{number}, bytes, block.category, block.with_grad);
+    placed_[number] = {bytes, gpu_ ? allocator_.allocate(bytes) : 0};
+    asked_bytes_ += bytes;
+    if (asked_bytes_ >= most_asked_bytes_) {
+      most_asked_bytes_ = asked_bytes_;
+      rounding_at_peak_ = allocator_.allocated_bytes() - asked_bytes_;
+    }
+    if (block.category && phase_ == Phase::backward) {
+      gradient_bytes_ += block.bytes;
+      gather();
+    }
+  }
+
+  void free(std::uint32_t number) {
+    const std::optional<Placed> placed = std::exchange(placed_[number], {});
+    if (!placed) return;
+    ledger_.apply({EventKind::free, kFirstBlock + std::uint64_t{number}});
+    asked_bytes_ -= placed->bytes;
+    if (gpu_) allocator_.free(placed->address);
+  }
+
+  void hold(std::uint64_t id, std::int64_t bytes, std::optional<Category> category,
+            bool with_grad = false) {
+    ledger_.apply({with_grad ? EventKind::allocate_with_grad : EventKind::allocate, id,
+                   static_cast<std::uint64_t>(bytes)});
+    if (category) ledger_.apply({EventKind::categorize, id, store::index_of(*category)});
+  }
+
+  /// FSDP keeps whole the outermost weights, the running layer and the next one, and in backward
+  /// the gradients that are not yet reduced. Before the first gradient the loss is running, and no
+  /// layer.
+  void gather() {
+    const Sharding& sharding = rehearsal_.sharding();
+    if (sharding.shards == 1) return;
+    ledger_.apply({EventKind::free, kGatheredWeights});
+    ledger_.apply({EventKind::free, kUnreducedGradients});
+    if (phase_ != Phase::forward && phase_ != Phase::backward) return;
+    const std::int64_t layers = phase_ == Phase::backward && gradient_bytes_ == 0 ? 1 : 2;
+    const std::int64_t weights = sharding.rest_bytes + layers * sharding.layer_bytes;
+    const std::int64_t gradients =
+        std::min(gradient_bytes_, sharding.trainable_rest_bytes + sharding.trainable_layer_bytes);
+    hold(kGatheredWeights, weights, Category::parameters);
+    hold(kUnreducedGradients, gradients, Category::gradients);
+    most_gathered_bytes_ = std::max(most_gathered_bytes_, weights + gradients);
+  }
+
+  const Rehearsal& rehearsal_;
+  std::optional<Gpu> gpu_;
+  std::vector<std::optional<Placed>> placed_;  ///< By block, while it lives.
+  Forecast highest_;
+  Ledger ledger_{[this](const WindowReport& report) {
+    if (store::total(report.memory.at_peak) < store::total(highest_.at_peak)) return;
+    highest_ = {report.memory.at_peak, static_cast<Phase>(report.memory.peak_phase)};
+  }};
+  CachingAllocator allocator_;
+  Phase phase_ = Phase::startup;
+  int workspaces_ = 0;
+  std::int64_t gradient_bytes_ = 0;  ///< That this pass has made so far.
+  std::int64_t asked_bytes_ = 0;
+  std::int64_t most_asked_bytes_ = 0;
+  std::int64_t rounding_at_peak_ = 0;  ///< With the workspaces.
+  std::int64_t most_gathered_bytes_ = 0;
+};
 
 }  // namespace
 
-void Rehearsal::enter(Phase phase) {
-  phase_ = phase;
-  Category category = phase == Phase::forward ? Category::activations : Category::temporaries;
-  if (phase == Phase::data) category = Category::other;
-  events_.push_back({EventKind::phase, 0, with_category(store::id_of(phase), category)});
+Forecast Forecast::scaled(double factor) const {
+  const auto scale = [factor](std::int64_t bytes) -> std::int64_t {
+    return std::llround(factor * static_cast<double>(bytes));
+  };
+  Forecast result = *this;
+  std::ranges::transform(at_peak, result.at_peak.begin(), scale);
+  if (reserved_bytes) result.reserved_bytes = scale(*reserved_bytes);
+  return result;
 }
 
-void Rehearsal::end_step() {
-  events_.push_back(
-      {EventKind::boundary, 0, static_cast<std::uint64_t>(store::MemoryWindow::step)});
-}
-
-std::uint64_t Rehearsal::allocate(std::uint64_t bytes, bool with_grad) {
-  const std::uint64_t id = is_sharded_.size();
-  is_sharded_.push_back(phase_ == Phase::optimizer);
-  events_.push_back({with_grad ? EventKind::allocate_with_grad : EventKind::allocate, id, bytes});
-  return id;
-}
-
-void Rehearsal::categorize(std::uint64_t id, Category category) {
-  is_sharded_.at(id) = true;
-  events_.push_back({EventKind::categorize, id, store::index_of(category)});
-}
-
-Forecast Rehearsal::forecast(const Sharding& sharding) const {
-  Forecast highest;
-  Ledger ledger([&highest](const WindowReport& report) {
-    if (store::total(report.memory.at_peak) < store::total(highest.at_peak)) return;
-    highest = {report.memory.at_peak, static_cast<Phase>(report.memory.peak_phase)};
-  });
-  const auto shards = static_cast<std::uint64_t>(sharding.shards);
-  Phase phase = Phase::startup;
-  std::int64_t gradient_bytes = 0;
-  for (Event event : events_) {
-    const bool allocates =
-        event.kind == EventKind::allocate || event.kind == EventKind::allocate_with_grad;
-    const bool is_shard = allocates && is_sharded_[event.subject];
-    const bool is_gradient = is_shard && phase == Phase::backward;
-    if (is_gradient) gradient_bytes += static_cast<std::int64_t>(event.value);
-    if (is_shard) event.value = (event.value + shards - 1) / shards;
-    ledger.apply(event);
-    if (event.kind == EventKind::phase) {
-      phase = static_cast<Phase>(event.value >> kCategoryBits);
-      gradient_bytes = 0;
-    }
-    if (shards > 1 && (event.kind == EventKind::phase || is_gradient)) {
-      gather_for(phase, gradient_bytes, sharding, ledger);
-    }
-  }
-  return highest;
+Forecast forecast_memory(const Rehearsal& rehearsal, const std::optional<Gpu>& gpu) {
+  return Replay(rehearsal, gpu).run();
 }
 
 std::int64_t largest_batch_size(std::int64_t limit_bytes,
-                                const std::function<std::int64_t(std::int64_t)>& peak_bytes) {
+                                const std::function<std::int64_t(std::int64_t)>& needed_bytes) {
   struct Trial {
     std::int64_t size;
     std::int64_t bytes;
@@ -104,13 +165,13 @@ std::int64_t largest_batch_size(std::int64_t limit_bytes,
   };
   // The peak is the highest of several lines, one for each moment of a step. So a line through two
   // trials on the same side of the limit reaches it at the answer or beyond, and never short of it.
-  Trial fits{1, peak_bytes(1)};
+  Trial fits{1, needed_bytes(1)};
   if (fits.bytes > limit_bytes) return 0;
   std::optional<Trial> too_large;
   std::int64_t ceiling = kLargestBatchSize;
   for (std::int64_t guess = 2; fits.size < ceiling;) {
     const std::int64_t size = std::clamp(guess, fits.size + 1, ceiling);
-    const Trial trial{size, peak_bytes(size)};
+    const Trial trial{size, needed_bytes(size)};
     if (trial.bytes <= limit_bytes) {
       guess = reaches_limit_at(fits, trial);
       fits = trial;

@@ -6,11 +6,11 @@
 namespace stepscope::analyze {
 namespace {
 
-using Settings = std::map<std::string, std::string>;
+using Texts = std::map<std::string, std::string>;
 
 constexpr std::size_t kMaxPrefixBytes = 512;
 
-void flatten(const Json& value, const std::string& key, Settings& settings) {
+void flatten(const Json& value, const std::string& key, Texts& settings) {
   if (!value.is_object()) {
     settings[key] = dump_json(value);
     return;
@@ -24,8 +24,8 @@ void flatten(const Json& value, const std::string& key, Settings& settings) {
 
 }  // namespace
 
-Settings settings_of(const Summary& summary) {
-  Settings settings;
+Texts settings_of(const Summary& summary) {
+  Texts settings;
   if (const auto config = parse_json(summary.config_json, kMaxConfigDepth)) {
     flatten(*config, "", settings);
   }

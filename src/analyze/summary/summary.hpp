@@ -255,6 +255,12 @@ struct BadLoss {
   steps::LossHistory history;
 };
 
+/// What a finding's change should bring, where that can be estimated.
+struct Expected {
+  std::optional<double> speedup{};  ///< Of training on the same data.
+  std::optional<std::int64_t> peak_bytes{};
+};
+
 struct Finding {
   std::string kind{};
   std::string message{};  ///< The evidence and the cost.
@@ -265,6 +271,9 @@ struct Finding {
   std::string phase{};       ///< Of all of `cost_s`, if it lies in one.
   bool states_cost = false;  ///< Whether the message is to end with that cost.
   double weight = 0;  ///< Orders findings: the share of the run's time or memory that is at stake.
+  std::string change_json{};  ///< New values by the names of settings. Empty if none is advised.
+  Expected expected{};
+  bool changes_learning = false;
 };
 
 struct StepCounts {

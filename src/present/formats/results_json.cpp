@@ -76,18 +76,31 @@ std::string comparison_json(const Comparison& comparison) {
 }
 
 std::string plan_json(const analyze::Plan& plan) {
+  using analyze::StepTime;
+  const analyze::Job& job = plan.job;
+  const std::optional<StepTime> on_gpu = plan.gpu ? plan.time : std::nullopt;
   const Json json = {
       {"schema", 1},
       {"model",
-       {{"parameters", plan.parameters}, {"trainable_parameters", plan.trainable_parameters}}},
-      {"batch_size", plan.batch_size},
-      {"seq_len", plan.seq_len},
+       {{"parameters", job.parameters}, {"trainable_parameters", job.trainable_parameters}}},
+      {"batch_size", job.batch_size},
+      {"seq_len", job.seq_len},
+      {"device", or_null(plan.gpu, &analyze::Gpu::name)},
       {"peak_bytes", steps::total(plan.forecast.at_peak)},
       {"peak_phase", steps::kPhaseNames[steps::id_of(plan.forecast.peak_phase)]},
       {"at_peak_bytes", categories_json(plan.forecast.at_peak)},
+      {"reserved_bytes", or_null(plan.forecast.reserved_bytes)},
       {"limit_bytes", or_null(plan.limit_bytes)},
+      {"fits", or_null(plan.fits())},
       {"max_batch_size", or_null(plan.max_batch_size)},
-      {"not_modelled", not_modelled(plan.shards)}};
+      {"device_s", or_null(on_gpu, &StepTime::device_s)},
+      {"step_s", or_null(plan.time, &StepTime::step_s)},
+      {"launches", on_gpu ? Json(std::llround(on_gpu->launches)) : Json()},
+      {"limited_by", or_null(plan.limited_by())},
+      {"why_no_time", text_or_null(plan.why_no_time)},
+      {"speedup", or_null(plan.speedup)},
+      {"basis", text_or_null(basis_of(plan))},
+      {"not_modelled", not_modelled(plan)}};
   return dump_json(json, 2) + "\n";
 }
 

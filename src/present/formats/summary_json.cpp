@@ -156,12 +156,20 @@ Json scan_json(const analyze::Scan& scan) {
 }
 
 Json finding_json(const analyze::Finding& finding) {
+  const analyze::Expected& expected = finding.expected;
+  const bool has_change = !finding.change_json.empty();
   return {{"kind", finding.kind},
           {"message", finding.message},
           {"next_step", finding.next_step},
           {"rank", or_null(finding.rank)},
           {"cost_s", or_null(finding.cost_s)},
-          {"cost_bytes", or_null(finding.cost_bytes)}};
+          {"cost_bytes", or_null(finding.cost_bytes)},
+          {"change", has_change ? Json::parse(finding.change_json) : Json()},
+          {"changes_learning", has_change ? Json(finding.changes_learning) : Json()},
+          {"expected", expected.speedup || expected.peak_bytes
+                           ? Json{{"speedup", or_null(expected.speedup)},
+                                  {"peak_bytes", or_null(expected.peak_bytes)}}
+                           : Json()}};
 }
 
 Json memory_json(const analyze::Memory& memory, std::optional<std::int64_t> reserved_bytes) {

@@ -1,0 +1,107 @@
+"""Stand-ins for Liger's kernels, which keep the same tensors: the loss, and the norms, rotations
+and gated activations that the Trainer's `use_liger_kernel` fuses along with it."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from stepscope._plan import kernels
+from stepscope._plan.hollow import launch
+
+if TYPE_CHECKING:
+    from stepscope._patches import Patches
+
+_GATED_PARTS = {"gate_proj", "up_proj", "down_proj", "act_fn"}
+
+
+class _Elementwise(torch.autograd.Function):
+    """One kernel each way. It keeps its operands, and backward writes over what it has."""
+
+    @staticmethod
+    def forward(ctx: Any, first: Tensor, second: Tensor) -> Tensor:
+        ctx.save_for_backward(first, second)
+        result = torch.empty_like(first)
+        launch(kernels.streaming(first, second, result))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:  # type: ignore[override]
+        first, second = ctx.saved_tensors
+        launch(kernels.streaming(gradient, first, second, first, second))
+        if first.shape == second.shape:
+            return first, second
+        return gradient, torch.empty_like(second) if ctx.needs_input_grad[1] else None
+
+
+class _Rotation(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
+        launch(kernels.streaming(query, key, query, key))
+        return query.view_as(query), key.view_as(key)
+
+    @staticmethod
+    def backward(_: Any, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        launch(kernels.streaming(query, key, query, key))
+        return query, key
+
+
+class _Loss(torch.autograd.Function):
+    """Forward makes the gradients already, from logits of about the hidden states' size at a time."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, weight: Tensor) -> Tensor:
+        rows = math.ceil(len(hidden) / math.ceil(weight.size(0) / weight.size(1)))
+        of_hidden = torch.zeros_like(hidden)
+        of_weight = torch.zeros_like(weight) if weight.requires_grad else None
+        for chunk in hidden.split(1 << (rows - 1).bit_length()):
+            logits = chunk @ weight.t()
+            launch(kernels.streaming(logits, logits))
+            of_hidden[: len(chunk)] = logits @ weight
+            if of_weight is not None:
+                of_weight.addmm_(logits.t(), chunk.to(logits.dtype))
+        ctx.save_for_backward(of_hidden, of_weight)
+        return hidden.new_empty((), dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> Any:  # type: ignore[override]
+        return ctx.saved_tensors
+
+
+_elementwise: Any = _Elementwise.apply
+_rotation: Any = _Rotation.apply
+_loss: Any = _Loss.apply
+
+
+def _norm(module: Any, hidden: Tensor) -> Any:
+    return _elementwise(hidden, module.weight)
+
+
+def _gated(module: Any, hidden: Tensor) -> Any:
+    return module.down_proj(_elementwise(module.gate_proj(hidden), module.up_proj(hidden)))
+
+
+def fuse(model: Any, patches: Patches) -> None:
+    """The output layer passes the hidden states on, and the loss takes them for the logits."""
+    head = model.get_output_embeddings()
+    if not type(model).__name__.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
+        raise ValueError("a fused loss is only for a causal language model")
+
+    def loss(logits: Tensor, *_: Any, **__: Any) -> Any:
+        return _loss(logits.flatten(0, -2), head.weight)
+
+    patches.put(head, "forward", lambda hidden: hidden)
+    model.loss_function = loss
+    for module in model.modules():
+        home = sys.modules[type(module).__module__]
+        if type(module).__name__.endswith("RMSNorm") and hasattr(module, "weight"):
+            patches.put(module, "forward", functools.partial(_norm, module))
+        elif {name for name, _ in module.named_children()} == _GATED_PARTS:
+            patches.put(module, "forward", functools.partial(_gated, module))
+        elif module is model and hasattr(home, "apply_rotary_pos_emb"):
+            patches.put(home, "apply_rotary_pos_emb", lambda q, k, *_, **__: _rotation(q, k))
