@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <cstdlib>
+
 #include "bindings/bindings.hpp"
 #include "record/sources/memory/module_scan.hpp"
 
@@ -16,8 +18,21 @@ bool attach_tap(Recorder& self, const std::string& method) {
                                                    : memory::TapPoint::allocator);
 }
 
+bool asks_for_expandable_segments(const char* variable) {
+  const char* set = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe): the GIL is held.
+  std::string options = set != nullptr ? set : "";
+  std::erase(options, ' ');
+  return options.find("expandable_segments:True") != std::string::npos;
+}
+
 void note_memory(Recorder& self, const std::string& device, const std::string& method) {
   self.journal().write(store::to_note(store::MemoryNote{device, method}));
+  if (asks_for_expandable_segments("PYTORCH_CUDA_ALLOC_CONF") ||
+      asks_for_expandable_segments("PYTORCH_ALLOC_CONF")) {
+    store::Traits traits;
+    traits.figures.add(store::Trait::expandable_segments, 1);
+    self.journal().write(traits);
+  }
 }
 
 void register_existing(Recorder& self, std::uint64_t address, std::uint64_t bytes,

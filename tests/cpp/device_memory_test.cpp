@@ -146,6 +146,33 @@ TEST_F(DeviceMemory, ARefusalOnAFullDeviceIsNot) {
   EXPECT_FALSE(analyze::fragmentation(run));
 }
 
+TEST_F(DeviceMemory, ThePoolsOfGraphsAreNotCache) {
+  attach();
+  steps.push(store::id_of(Phase::forward));
+  change(1, 60 * kGiB);
+  report_refusal(4 * kGiB, allocated, 78 * kGiB, 1);
+  const analyze::Summary run = close(
+      Status::failed,
+      "OutOfMemoryError: CUDA out of memory. Of the allocated memory 77.50 GiB is allocated by "
+      "PyTorch, with 17.50 GiB allocated in private pools (e.g., CUDA Graphs), and 512.00 MiB is "
+      "reserved by PyTorch but unallocated.");
+  EXPECT_PRED2(says, run.findings.at(0).message, "with 77.5 GiB allocated and 512 MiB cached");
+  EXPECT_PRED2(says, run.findings.at(0).next_step, "smaller micro-batches");
+  EXPECT_FALSE(analyze::fragmentation(run));
+}
+
+TEST_F(DeviceMemory, ExpandableSegmentsAreNotAdvisedTwice) {
+  store::Traits traits;
+  traits.figures.add(store::Trait::expandable_segments, 1);
+  recorder.journal().write(traits);
+  attach();
+  steps.push(store::id_of(Phase::forward));
+  change(1, 60 * kGiB);
+  report_refusal(4 * kGiB, allocated, 78 * kGiB, 1);
+  EXPECT_EQ(analyze::fragmentation(close()).value_or(analyze::Finding{}).next_step,
+            "Use batches of fewer different shapes.");
+}
+
 TEST_F(DeviceMemory, ALeakIsCountedDownToTheDevicesLimit) {
   attach();
   for (std::uintptr_t step = 1; step <= 30; ++step) in_forward([&] { change(step, kGiB); });

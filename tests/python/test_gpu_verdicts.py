@@ -7,10 +7,10 @@ import lzma
 
 import pytest
 
-from programs import ROOT, cli, gaps_of, shown, strict_json
+from h200 import H200, MEASURED
+from programs import cli, gaps_of, shown, strict_json
 
-H200 = ROOT / "tests" / "fixtures" / "h200"
-TRUTH = json.loads((H200 / "truth.json").read_text())
+TRUTH = {case: job for case, job in MEASURED.items() if "busy_s" in job}
 TRACED = sorted(path.name.removesuffix(".json.xz") for path in (H200 / "kernels").iterdir())
 
 

@@ -2,10 +2,17 @@
 
 #include <algorithm>
 
+#include "analyze/advice/trainer.hpp"
 #include "analyze/findings/findings.hpp"
 
 namespace stepscope::analyze {
 namespace {
+
+/// A CUDA graph keeps its tensors in a pool that the allocator reports as reserved and free.
+bool replays_graphs(const Summary& summary) {
+  const Json mode = Trainer(summary).value("torch_compile_mode");
+  return mode == "reduce-overhead" || mode == "max-autotune";
+}
 
 /// The cache is given back before any request fails, so it matters only on a device that is near
 /// full.
@@ -26,7 +33,8 @@ std::optional<Finding> fragmentation_of(const Summary& summary, const RankSummar
         format_bytes(failure->second.bytes), format_bytes(failure->second.cached));
   } else {
     const std::int64_t spare = *use.reserved_bytes - std::max<std::int64_t>(memory.peak->bytes, 0);
-    if (spare < std::max(kLeastBytes, *use.reserved_bytes / 4) || reserved < 0.9 * limit) {
+    if (spare < std::max(kLeastBytes, *use.reserved_bytes / 4) || reserved < 0.9 * limit ||
+        replays_graphs(summary)) {
       return std::nullopt;
     }
     finding.cost_bytes = spare;
@@ -37,7 +45,7 @@ std::optional<Finding> fragmentation_of(const Summary& summary, const RankSummar
         format_bytes(memory.peak->bytes), format_bytes(spare));
   }
   finding.weight = std::min(static_cast<double>(finding.cost_bytes.value_or(0)) / limit, 1.0);
-  finding.next_step = advice_for(summary, against_fragmentation());
+  finding.next_step = advice_for(summary, against_fragmentation(summary));
   return finding;
 }
 
@@ -93,13 +101,13 @@ std::optional<Finding> worst_rank(const Summary& summary, Find find) {
 
 }  // namespace
 
-Advice against_fragmentation() {
-  return {
-      "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the job starts. Batches of "
-      "fewer different shapes also help.",
-      {{kTransformers,
-        "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the job starts. Batches of "
-        "fewer different shapes also help, as with the collator's pad_to_multiple_of."}}};
+Advice against_fragmentation(const Summary& summary) {
+  const std::string text =
+      summary.traits.or_zero(store::Trait::expandable_segments) != 0
+          ? "Use batches of fewer different shapes"
+          : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the job starts. Batches of "
+            "fewer different shapes also help";
+  return {text + '.', {{kTransformers, text + ", as with the collator's pad_to_multiple_of."}}};
 }
 
 std::optional<Finding> fragmentation(const Summary& summary) {

@@ -132,7 +132,7 @@ std::optional<Finding> out_of_memory(const Summary& summary) {
   if (const std::optional<FailedAllocation> failure = failed_allocation_in(summary, *last);
       failure && at) {
     evidence += allocator_evidence(*failure, summary.devices.ranks.at(at->rank));
-    if (failure->is_by_fragmentation()) advice = against_fragmentation();
+    if (failure->is_by_fragmentation()) advice = against_fragmentation(summary);
   }
   const double wall_s = summary.throughput.time.wall_s;
   return advised(summary, advice, {

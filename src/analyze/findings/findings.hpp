@@ -78,7 +78,7 @@ std::optional<double> device_fullness(const Summary& summary);
 /// Below this fullness, memory is not worth saving.
 inline constexpr double kPlentyOfRoom = 0.6;
 
-Advice against_fragmentation();
+Advice against_fragmentation(const Summary& summary);
 
 /// The rank to name in a finding: none, if it is the only one.
 inline std::optional<int> rank_to_name(const Summary& summary, int rank) {

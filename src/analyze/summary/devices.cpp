@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+#include <sstream>
 
 #include "analyze/summary/process_tally.hpp"
 
@@ -31,13 +33,30 @@ DeviceTime time_of(const steps::Sums<StepField>& figures) {
   return time;
 }
 
+/// The allocator reports the pools of CUDA graphs as free, though nothing else can use them. Only
+/// torch's error tells their size, and counts them as allocated.
+std::int64_t in_graph_pools(const std::string& error) {
+  const std::size_t end = error.find(" allocated in private pools");
+  const std::size_t start = error.rfind("with ", end);
+  if (end == std::string::npos || start == std::string::npos) return 0;
+  std::istringstream words(error.substr(start, end - start));
+  words.imbue(std::locale::classic());
+  std::string with;
+  std::string unit;
+  double count = 0;
+  if (!(words >> with >> count >> unit) || count < 0) return 0;
+  const std::size_t power = std::string_view("KMG").find(unit.front()) + 1;  // 0 for bytes.
+  return whole_number(std::ldexp(count, 10 * static_cast<int>(power)));
+}
+
 void add_allocator(DeviceUse& use, const ProcessLog& log) {
   const auto& state = log.allocator;
   use.reserved_bytes = std::max(use.reserved_bytes, state.get(AllocatorField::peak_reserved_bytes));
   if (const auto bytes = state.get(AllocatorField::refused_bytes)) {
     const std::int64_t allocated = state.or_zero(AllocatorField::allocated_at_refusal_bytes);
-    use.failed_allocations[log.process.attempt] = {
-        *bytes, allocated, state.or_zero(AllocatorField::reserved_at_refusal_bytes) - allocated};
+    const std::int64_t free = state.or_zero(AllocatorField::reserved_at_refusal_bytes) - allocated;
+    const std::int64_t pooled = log.end ? std::min(in_graph_pools(log.end->reason), free) : 0;
+    use.failed_allocations[log.process.attempt] = {*bytes, allocated + pooled, free - pooled};
   }
 }
 

@@ -148,6 +148,7 @@ enum class Trait : std::uint8_t {
   idle_checkpointing,  ///< 1 if gradient checkpointing is set on modules that are in eval mode.
   eager_attention,     ///< 1 if the model's configuration asks for attention in plain operators.
   data_parallel,       ///< 1 under nn.DataParallel.
+  expandable_segments,  ///< 1 if the environment turns on that option of torch's allocator.
   count,
 };
 
