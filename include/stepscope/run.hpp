@@ -29,6 +29,8 @@ struct RunOptions {
   std::vector<std::int64_t> scan_steps = {5};
   /// How long `close` waits for a stalled disk before it gives up on what is unwritten.
   double finish_timeout_s = 30;
+  /// What `stepscope list` calls the run, and what other commands find it by.
+  std::string name{};
 };
 
 /// One attempt of one process.

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from stepscope import _core
-from stepscope._config import plain_config
+from stepscope._config import clean_text, plain_config
 from stepscope._options import is_disabled, resolve_options
 from stepscope._recording import RecordingRun
 from stepscope._run import Run
@@ -91,8 +91,12 @@ class Adapter:
         resume_from_step: int | None,
         others: Sequence[Adapter] = (),
         run_id: str = "",
+        name: object = None,
     ) -> RecordingRun | None:
-        """`others` share the run, and add their scanned steps, timing log and config."""
+        """`others` share the run, and add their scanned steps, timing log and config.
+
+        `name` is the framework's name for the run, which the option of that name wins over.
+        """
         if self._disabled:
             return None
         self.end_run(RuntimeError(_NOT_ENDED))
@@ -103,7 +107,10 @@ class Adapter:
                 scan_step=options.scan_step + other._options.scan_step,
                 profile_step=options.profile_step + other._options.profile_step,
                 timing_log=options.timing_log or other._options.timing_log,
+                name=options.name or other._options.name,
             )
+        if not options.name and isinstance(name, str):
+            options = options._replace(name=clean_text(name))
         directory = self._directory or Path(output_directory, _core.FRAMEWORK_FOLDER)
         run = RecordingRun(
             directory, options, config=config, resume_from_step=resume_from_step, run_id=run_id

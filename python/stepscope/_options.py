@@ -9,6 +9,9 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from stepscope._config import clean_text
+from stepscope._guard import warn
+
 
 class Options(NamedTuple):
     scan_step: tuple[int, ...] = (5,)
@@ -20,6 +23,7 @@ class Options(NamedTuple):
     log_strategy: str = "main"
     artifact_digests: bool = False
     peak_flops: float | None = None
+    name: str | None = None
 
 
 def whole_number(value: Any, lowest: int) -> int:
@@ -70,15 +74,33 @@ def _switch(value: Any) -> bool:
 
 
 def _trackers(value: Any) -> tuple[dict[str, Any], ...]:
-    from stepscope.trackers._registry import parse_trackers
+    """A built-in name may be in any case, and "none" is no tracker, as in the Trainer's report_to."""
+    from stepscope.trackers._registry import _BUILT_IN, parse_trackers
 
-    return parse_trackers(value)
+    def spelled(item: Any) -> Any:
+        if isinstance(item, Mapping) and "name" in item:
+            return {**item, "name": spelled(item["name"])}
+        word = item.strip().lower() if isinstance(item, str) else None
+        return word if word in (*_BUILT_IN, "none") else item
+
+    if isinstance(value, str) and not value.lstrip().startswith(("[", "{")):
+        value = value.replace(",", " ").split()
+    if isinstance(value, (list, tuple)):
+        return parse_trackers([item for item in map(spelled, value) if item != "none"])
+    return parse_trackers(spelled(value))
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, int, float)):
+        raise ValueError
+    return clean_text(str(value).strip())
 
 
 def _strategy(value: Any) -> str:
-    if value not in ("main", "node", "all"):
+    word = str(value).strip().lower()
+    if word not in ("main", "node", "all"):
         raise ValueError
-    return str(value)
+    return word
 
 
 # With what to give instead of a wrong value, or None if the parser's own error says that.
@@ -92,7 +114,9 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str | None]] = {
     "log_strategy": (_strategy, "main, node or all"),
     "artifact_digests": (_switch, "true or false"),
     "peak_flops": (_flop_rate, "one device's FLOP/s, such as 989e12 or '989 TFLOPS'"),
+    "name": (_name, "text"),
 }
+_warned_of: set[str] = set()
 
 
 def checked(name: str, value: Any, parse: Callable[[Any], Any], expected: str | None) -> Any:
@@ -104,11 +128,24 @@ def checked(name: str, value: Any, parse: Callable[[Any], Any], expected: str | 
         raise ValueError(f"{name} cannot be {value!r}; give {expected}") from None
 
 
+def _warn_of_unknown_variables() -> None:
+    """Once in a process. `stepscope run` has done so for all the processes below it."""
+    known = [f"STEPSCOPE_{name.upper()}" for name in (*_PARSERS, "disabled")]
+    ours = {name for name in os.environ if name.upper().startswith("STEPSCOPE_")}
+    for variable in sorted(ours - {*known, *_warned_of}) if not launch_directory() else ():
+        import difflib
+
+        _warned_of.add(variable)
+        (nearest,) = difflib.get_close_matches(variable.upper(), known, n=1, cutoff=0)
+        warn(f"{variable!r} is not an option, and is ignored; the nearest is {nearest}")
+
+
 def resolve_options(keywords: Mapping[str, Any]) -> Options:
     """A keyword wins over its variable. None, or an empty variable, means the default."""
     for name in keywords:
         if name not in _PARSERS:
             raise ValueError(f"unknown option {name!r}; the options are {', '.join(_PARSERS)}")
+    _warn_of_unknown_variables()
     values = {}
     for name, parser in _PARSERS.items():
         variable = f"STEPSCOPE_{name.upper()}"

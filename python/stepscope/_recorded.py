@@ -1,4 +1,4 @@
-"""Reads a run back."""
+"""Reads runs back."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from stepscope._config import clean_text
 
 if TYPE_CHECKING:
     from array import array
+    from collections.abc import Iterator
     from pathlib import Path
 
 
@@ -18,7 +19,9 @@ class RecordedRun:
     """A live, finished or killed run. Each call reads its files as they stand then."""
 
     def __init__(self, directory: str | os.PathLike[str], *others: str | os.PathLike[str]) -> None:
-        self._native = _core.RecordedRun([os.fspath(part) for part in (directory, *others)])
+        self._native = _core.RecordedRun(
+            [os.path.expanduser(part) for part in (directory, *others)]
+        )
 
     @property
     def directory(self) -> Path:
@@ -29,6 +32,13 @@ class RecordedRun:
         """What `stepscope show --json` prints. docs/metrics.md defines the keys."""
         summary: dict[str, Any] = json.loads(self._native.summary_json())
         return summary
+
+    def steps(self) -> dict[str, list[Any]]:
+        """The columns of `stepscope export --to csv`, for `pandas.DataFrame` or `polars.DataFrame`.
+
+        There is a row for each step of each rank and attempt. None is unknown.
+        """
+        return self._native.steps()
 
     def series(self, name: str, rank: int = 0) -> tuple[array[int], array[float]]:
         """The steps and values of every point logged under `name`, in recorded order.
@@ -57,9 +67,44 @@ class RecordedRun:
         return f"stepscope.load({', '.join(repr(str(part)) for part in self._native.directories)})"
 
 
+class RecordedRuns:
+    """Many runs, oldest first, as they stood when `load_all` read them."""
+
+    def __init__(self, directory: str | os.PathLike[str], *others: str | os.PathLike[str]) -> None:
+        self._native = _core.RunList([os.path.expanduser(part) for part in (directory, *others)])
+
+    def rows(self) -> list[dict[str, Any]]:
+        """What `stepscope list --json` prints, for `pandas.DataFrame` or `polars.DataFrame`."""
+        return self._native.rows()
+
+    def __len__(self) -> int:
+        return len(self._native)
+
+    def __getitem__(self, row: int) -> RecordedRun:
+        """Raises ValueError for a run whose status is "damaged"."""
+        return RecordedRun(*self._native.directories(range(len(self))[row]))
+
+    def __iter__(self) -> Iterator[RecordedRun]:
+        """Passes over the runs whose status is "damaged"."""
+        return (self[i] for i, row in enumerate(self.rows()) if row["status"] != "damaged")
+
+    def __repr__(self) -> str:
+        """What `stepscope list` prints."""
+        return self._native.text()
+
+    def _repr_html_(self) -> str:
+        return self._native.html()
+
+
+def load_all(directory: str | os.PathLike[str], *others: str | os.PathLike[str]) -> RecordedRuns:
+    """Reads every run below the directories, at any depth. Raises ValueError if there is none."""
+    return RecordedRuns(directory, *others)
+
+
 def load(directory: str | os.PathLike[str], *others: str | os.PathLike[str]) -> RecordedRun:
     """Opens a run's own directory, or the newest run in a directory or a Trainer's `output_dir`.
 
+    A run's name or id will do too: NAME for one below the working directory, or DIR/NAME.
     `others` are the directories of its other nodes, if they shared no filesystem.
     Raises ValueError if there is none, or if it was written in a newer format.
     """

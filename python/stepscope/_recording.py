@@ -6,6 +6,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _core, _device_failure, _software
@@ -19,7 +20,7 @@ from stepscope._job import Job
 from stepscope._options import Options, checked, is_disabled, resolve_options, whole_number
 from stepscope._patches import Patches, around
 from stepscope._run import Run
-from stepscope._values import ValueLog, is_tensor
+from stepscope._values import ValueLog, is_tensor, numbers_in
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -69,6 +70,7 @@ class RecordingRun(Run):
             is_script=not is_interactive(),
             packages=_software.packages(),
             accelerators=_software.accelerators(),
+            name=options.name or "",
         )
         self.options = options
         self.stacks = self.recorder.sample_stacks(os.path.dirname(__file__) + os.sep)
@@ -84,6 +86,7 @@ class RecordingRun(Run):
         self._values = ValueLog(self.recorder, self.deferred)
         self._step = _core.StepScope(self.recorder)
         self._has_framework = self._is_ending = False
+        self._closed_by_pid: int | None = None  # Known only once the whole log is written.
         self._timeout_s = min(options.finish_timeout_s, _LONGEST_WAIT_S)
         # Digests must leave the trackers some of the time.
         self._artifacts = _core.ArtifactWriter.start(
@@ -131,6 +134,31 @@ class RecordingRun(Run):
         if isinstance(step, int) and step > 0:
             self.training_began()
 
+    @guarded("log")
+    def log_for_framework(self, logs: Any, step: Any) -> None:
+        """Takes the numbers in what a framework logs, even once the run has ended.
+
+        Its logs may also hold text and lists, which are no fault of the user's.
+        """
+        if not isinstance(logs, Mapping):
+            return
+        values = numbers_in(logs)
+        if self.recorder.active:
+            self.log(values, step if isinstance(step, int) else None)
+        elif values and self._closed_by_pid == os.getpid():
+            late = {name: float(value) for name, value in values.items()}
+            if not self.recorder.log_late(late, step):
+                warn(f"cannot add {', '.join(late)} to the run in {self.directory}; check its disk")
+
+    def _with_accelerators_log(self, original: Any) -> Any:
+        def wrapper(accelerator: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if self.recorder.active:
+                given = dict(zip(("values", "step"), args, strict=False)) | kwargs
+                self.log_for_framework(given.get("values"), given.get("step"))
+            return original(accelerator, *args, **kwargs)
+
+        return wrapper
+
     def note_framework(self, name: str, trainer_class: str, version: str) -> None:
         """Only the first call counts."""
         if not self._has_framework:
@@ -165,6 +193,8 @@ class RecordingRun(Run):
         self.recorder.hooks.claim_thread()
         if self.recorder.active and (watcher := self._start_watcher()) is not None:
             watcher.watch(model, optimizer)
+            if kind := getattr(sys.modules.get("accelerate.accelerator"), "Accelerator", None):
+                self.patches.wrap(kind, "log", self._with_accelerators_log)
 
     def phase(self, name: str, *, in_step: bool = False) -> AbstractContextManager[None]:
         return self._scope(name, in_step) or contextlib.nullcontext()
@@ -269,6 +299,7 @@ class RecordingRun(Run):
         elif not written and not self.options.quiet and self.recorder.lost_records:
             # In place of the summary, since the log could not take the count.
             warn(f"{self.recorder.lost_records:,} records were lost.")
+        self._closed_by_pid = os.getpid() if written else None
         if written and self.options.timing_log:
             self._append_timing(self.options.timing_log)
         if written and not self.options.quiet and self.recorder.rank == 0:

@@ -27,6 +27,16 @@ def _flatten(metrics: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
             yield name, value
 
 
+def numbers_in(logs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The scalars in a framework's logs, without the figures that we put there."""
+    return {
+        name: value
+        for name, value in _flatten(logs)
+        if not name.startswith("stepscope/")
+        and (isinstance(value, (float, int)) or getattr(value, "ndim", None) == 0)
+    }
+
+
 def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 

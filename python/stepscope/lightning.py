@@ -27,6 +27,13 @@ with needs("lightning"):
 __all__ = ["StepscopeCallback"]
 
 
+def _run_name(logger: Any) -> Any:
+    """The name that its logger was given. Their public properties may start a tracker's run."""
+    own = getattr(logger, "__dict__", {})
+    name = own.get("_run_name") or own.get("_name")
+    return None if name == "lightning_logs" else name
+
+
 class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
     """Measures every step of `Trainer.fit`: `Trainer(callbacks=[StepscopeCallback()])`.
 
@@ -55,6 +62,7 @@ class StepscopeCallback(Adapter, Callback):  # type: ignore[misc]
             trainer.default_root_dir,
             {"hparams": pl_module.hparams},
             resume_from_step=trainer.global_step or None,
+            name=_run_name(trainer.logger),
         )
         self._logged, self._validation = {}, None
         if run is not None:

@@ -163,4 +163,26 @@ std::size_t display_width(std::string_view text) {
   return columns;
 }
 
+std::string shell_word(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::string relative = std::filesystem::proximate(path, error);
+  std::string text = error || relative.starts_with("..") ? path.string() : relative;
+  if (text.find_first_of(" '\"$&;|<>()*?[]#!`\\{}~") == std::string::npos) return text;
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
+std::string folded(std::string_view text) {
+  std::string out(trimmed(text));
+  for (char& c : out) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return out;
+}
+
 }  // namespace stepscope

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -47,6 +48,13 @@ std::string printable(std::string_view text);
 std::string shorten(std::string_view text, std::size_t columns);
 /// The columns that UTF-8 text takes on a terminal.
 std::size_t display_width(std::string_view text);
+/// A path as it can be pasted into a shell.
+std::string shell_word(const std::filesystem::path& path);
+
+/// Without the blanks around it.
+std::string_view trimmed(std::string_view text);
+/// The same in lower case, to compare with what a person typed.
+std::string folded(std::string_view text);
 
 template <class Value, class Format>
 std::string or_dash(const std::optional<Value>& value, Format format) {

@@ -4,6 +4,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.hpp"
+#include "present/formats/formats.hpp"
 #include "present/html/report.hpp"
 #include "present/terminal/views.hpp"
 #include "stepscope/recorded_run.hpp"
@@ -54,6 +55,52 @@ nb::object report_html(const RecordedRun& run) {
   return to_text(without_gil([&] { return present::report_html(run.directories()); }));
 }
 
+nb::object to_python(const Json& cell) {
+  if (cell.is_string()) return to_text(cell.get_ref<const std::string&>());
+  if (cell.is_boolean()) return nb::bool_(cell.get<bool>());
+  if (cell.is_number_float()) return nb::float_(cell.get<double>());
+  if (cell.is_number()) return nb::int_(cell.get<std::int64_t>());
+  return nb::none();
+}
+
+nb::dict step_columns(const RecordedRun& run) {
+  nb::dict table;
+  std::vector<nb::list> columns;
+  present::visit_step_table(
+      run.directories(),
+      [&](const std::vector<Json>& names) {
+        for (const Json& name : names) table[to_python(name)] = columns.emplace_back();
+      },
+      [&](const std::vector<Json>& cells) {
+        for (std::size_t i = 0; i < cells.size(); ++i) columns[i].append(to_python(cells[i]));
+      });
+  return table;
+}
+
+nb::list rows_of(const analyze::RunList& list) {
+  nb::list rows;
+  for (const Json::object_t& cells : present::list_rows(list)) {
+    nb::dict row;
+    for (const auto& [key, cell] : cells) row[to_text(key)] = to_python(cell);
+    rows.append(row);
+  }
+  return rows;
+}
+
+void bind_run_list(nb::module_& module) {
+  using analyze::RunList;
+  nb::class_<RunList>(module, "RunList")
+      .def(nb::new_([](const std::vector<std::filesystem::path>& paths) {
+        return without_gil([&] { return analyze::read_run_list(paths); });
+      }))
+      .def("__len__", [](const RunList& list) { return list.files.size(); })
+      .def("directories",
+           [](const RunList& list, std::size_t row) { return list.files.at(row).directories; })
+      .def("rows", rows_of)
+      .def("text", [](const RunList& list) { return to_text(present::list_text(list, false)); })
+      .def("html", [](const RunList& list) { return to_text(present::list_html(list)); });
+}
+
 }  // namespace
 
 void bind_reading(nb::module_& module) {
@@ -67,7 +114,9 @@ void bind_reading(nb::module_& module) {
       .def("brief_text", brief_text)
       .def("report_html", report_html)
       .def("series_names", &RecordedRun::series_names, WithoutGil())
-      .def("series", series);
+      .def("series", series)
+      .def("steps", step_columns);
+  bind_run_list(module);
   bind_plan(module);
 }
 

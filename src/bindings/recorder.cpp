@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.hpp"
+#include "record/late_values.hpp"
 #include "system/launcher.hpp"
 
 namespace stepscope::bindings {
@@ -20,16 +21,16 @@ void construct(Recorder* self, const std::filesystem::path& directory, std::stri
                Count resume_from_step, std::vector<std::int64_t> scan_steps,
                double finish_timeout_s, std::string run_id, int attempt, Placement placement,
                bool may_be_alone, bool is_script, std::map<std::string, std::string> packages,
-               std::vector<std::string> accelerators) {
-  new (self) Recorder(
-      directory,
-      {.run = {std::move(config_json), resume_from_step, std::move(scan_steps), finish_timeout_s},
-       .run_id = std::move(run_id),
-       .attempt = attempt,
-       .placement = system::Placement{placement[0], placement[1], placement[2]},
-       .may_be_alone = may_be_alone,
-       .is_script = is_script,
-       .software = {std::move(packages), std::move(accelerators)}});
+               std::vector<std::string> accelerators, std::string name) {
+  new (self)
+      Recorder(directory, {.run = {std::move(config_json), resume_from_step, std::move(scan_steps),
+                                   finish_timeout_s, std::move(name)},
+                           .run_id = std::move(run_id),
+                           .attempt = attempt,
+                           .placement = system::Placement{placement[0], placement[1], placement[2]},
+                           .may_be_alone = may_be_alone,
+                           .is_script = is_script,
+                           .software = {std::move(packages), std::move(accelerators)}});
 }
 
 // Recording stops under the GIL, so that no hook is half-way through. Only the wait lets go of it.
@@ -37,6 +38,10 @@ bool close(Recorder& self, Status status, const std::string& reason) {
   if (!self.stop(status, reason)) return false;
   const nb::gil_scoped_release unlocked;
   return self.finish();
+}
+
+bool log_late(Recorder& self, const std::map<std::string, double>& values, std::int64_t step) {
+  return record::append_late_values(self.log_file(), step, self.clock().now_ns(), values);
 }
 
 void gap(Recorder& self, const std::string& what, const std::string& why) {
@@ -93,13 +98,14 @@ RecorderClass bind_recorder(nb::module_& module) {
   return RecorderClass(module, "Recorder")
       .def("__init__", construct, "directory"_a, "config_json"_a, "resume_from_step"_a.none(),
            "scan_steps"_a, "finish_timeout_s"_a, "run_id"_a, "attempt"_a, "placement"_a,
-           "may_be_alone"_a, "is_script"_a, "packages"_a, "accelerators"_a)
+           "may_be_alone"_a, "is_script"_a, "packages"_a, "accelerators"_a, "name"_a)
       .def_prop_ro("active", &Recorder::is_active)
       .def_prop_ro("directory", &Recorder::directory)
       .def_prop_ro("rank", &Recorder::rank)
       .def_prop_ro("lost_records", [](Recorder& self) { return self.journal().lost_records(); })
       .def("delete_files", [](Recorder& self) { store::remove_attempt(self.log_file()); })
       .def("close", close)
+      .def("log_late", log_late)
       .def("gap", while_active(gap))
       .def("fault", while_active(fault))
       .def("note_framework", while_active(note_framework))

@@ -1,10 +1,13 @@
 #include "cli/arguments.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "base/units.hpp"
 #include "cli/terminal.hpp"
 #include "present/terminal/table.hpp"
 #include "stepscope/types.hpp"
+#include "store/run_search.hpp"
 
 namespace stepscope::cli {
 namespace {
@@ -21,6 +24,22 @@ void print_help(const Usage& usage) {
   print("Usage: stepscope " + std::string(usage.command) + " [options] " +
         std::string(usage.operands) + "\n\n" + std::string(usage.description) + "\n\nOptions:\n" +
         options.render(/*color=*/false));
+}
+
+void print_completions(const Usage& usage, std::string_view after) {
+  for (const Option& option : usage.options) {
+    if (after.empty()) print_completion(option.name, option.help);
+    if (after != option.name) continue;
+    for (const std::string_view choice : option.choices) print_completion(choice, "");
+  }
+  if (after.empty()) print_completion("--help", "show this help");
+}
+
+/// A shell leaves the ~ in --output=~/x, and in quotes, as it is.
+std::string with_home(const std::string& path) {
+  const char* home = std::getenv("HOME");
+  const bool has_tilde = path == "~" || path.starts_with("~/");
+  return has_tilde && home != nullptr ? home + path.substr(1) : path;
 }
 
 [[noreturn]] void refuse(const Usage& usage, const std::string& cause) {
@@ -46,13 +65,28 @@ void take_option(const Usage& usage, Words& words, Arguments& arguments) {
     value = words.front();
     words = words.subspan(1);
   }
+  const std::string_view kind = option->value_name;
+  if (kind == "DIR" || kind == "FILE" || kind == "PATH") value = with_home(value);
   arguments.every_value.emplace(option->name, value);
 }
 
 }  // namespace
 
-store::RunFiles Arguments::run() const {
-  return store::gather_run(std::vector<std::filesystem::path>(operands.begin(), operands.end()));
+void print_completion(std::string_view word, std::string_view help) {
+  print(std::string(word).append("\t").append(help).append("\n"));
+}
+
+store::RunFiles one_run(std::span<const std::filesystem::path> paths) {
+  store::RunFiles run = store::gather_run(paths);
+  if (run.chosen_from > 1)
+    print_error(store::several_runs(paths, run.chosen_from) + "; this is the newest");
+  return run;
+}
+
+std::vector<std::filesystem::path> Arguments::paths() const {
+  std::vector<std::filesystem::path> all;
+  std::ranges::transform(operands, std::back_inserter(all), with_home);
+  return all;
 }
 
 std::string Arguments::joined(std::string_view name) const {
@@ -69,6 +103,10 @@ std::optional<Arguments> parse_arguments(const Usage& usage, Words words) {
     const std::string& word = words.front();
     if (word == "--help" || word == "-h") {
       print_help(usage);
+      return std::nullopt;
+    }
+    if (word.starts_with(kCompleteOption)) {
+      print_completions(usage, std::string_view(word).substr(kCompleteOption.size()));
       return std::nullopt;
     }
     if (word.size() > 1 && word.starts_with('-')) {

@@ -14,11 +14,17 @@ namespace stepscope::cli {
 
 using Words = std::span<const std::string>;
 
+/// What the scripts of `stepscope completion` ask with. Alone, it prints what may come next, and
+/// with an option's name after it, that option's values. The Python commands answer it too.
+inline constexpr std::string_view kCompleteOption = "--complete=";
+void print_completion(std::string_view word, std::string_view help);
+
 struct Option {
   std::string_view name;        ///< With its dashes.
   std::string_view value_name;  ///< Empty for a flag.
   std::string_view help;
   std::string_view short_name{};
+  std::vector<std::string_view> choices{};
 };
 
 struct Usage {
@@ -30,6 +36,9 @@ struct Usage {
   std::size_t max_operands = 1;
 };
 
+/// The run that `paths` mean. If they hold several, it says on stderr that this is the newest.
+store::RunFiles one_run(std::span<const std::filesystem::path> paths);
+
 struct Arguments {
   std::vector<std::string> operands;
   std::map<std::string_view, std::string> options;  ///< The last value of each.
@@ -39,8 +48,10 @@ struct Arguments {
   [[nodiscard]] std::optional<std::string> value(std::string_view name) const {
     return has(name) ? std::optional(options.at(name)) : std::nullopt;
   }
+  /// The operands, with a leading ~ as the home directory.
+  [[nodiscard]] std::vector<std::filesystem::path> paths() const;
   /// The operands, as the directories of one run.
-  [[nodiscard]] store::RunFiles run() const;
+  [[nodiscard]] store::RunFiles run() const { return one_run(paths()); }
   /// The values of an option that may be repeated, with commas between them.
   [[nodiscard]] std::string joined(std::string_view name) const;
 };

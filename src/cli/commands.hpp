@@ -11,12 +11,14 @@ namespace stepscope::cli {
 inline constexpr int kBadUsageOrRun = 2;
 
 int run(Words words);
+int list(Words words);
 int show(Words words);
 int top(Words words);
 int profile(Words words);
 int report(Words words);
 int compare(Words words);
 int export_run(Words words);
+int completion(Words words);
 
 /// Replaces this process with the Python half of the program, for subcommands that need Python.
 int hand_to_python(std::string_view command, Words words);

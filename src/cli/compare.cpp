@@ -24,7 +24,7 @@ int compare(Words words) {
       {"compare",
        "A B",
        "Shows how run B differs from run A, with warm-up left out and noise told from change.\n"
-       "Exits with 1 if B is over a limit.",
+       "Each is a directory, or a run's name or id. Exits with 1 if B is over a limit.",
        {{"--json", "", "print the comparison as JSON"},
         {"--max-slowdown", "N%", "fail if B is this much slower, and noise does not explain it"},
         {"--max-memory-growth", "N%", "fail if B's peak memory is this much higher"}},
@@ -34,8 +34,9 @@ int compare(Words words) {
   if (!arguments) return 0;
   const analyze::Limits limits{limit(*arguments, "--max-slowdown"),
                                limit(*arguments, "--max-memory-growth")};
-  const analyze::Summary a = analyze::summarize(store::gather_run(arguments->operands[0]));
-  const analyze::Summary b = analyze::summarize(store::gather_run(arguments->operands[1]));
+  const std::vector<std::filesystem::path> paths = arguments->paths();
+  const analyze::Summary a = analyze::summarize(one_run({&paths.front(), 1}));
+  const analyze::Summary b = analyze::summarize(one_run({&paths.back(), 1}));
   const analyze::Comparison comparison = analyze::compare(a, b, limits);
   print(arguments->has("--json")
             ? present::comparison_json(comparison) + "\n"

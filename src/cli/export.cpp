@@ -2,6 +2,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/units.hpp"
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
 #include "present/formats/formats.hpp"
@@ -53,8 +54,8 @@ void write_scanner(const Request& request) {
 void write_estimator(const Request& request) {
   std::vector<store::RunFiles> runs;
   runs.reserve(request.arguments.operands.size());
-  for (const std::string& path : request.arguments.operands) {
-    runs.push_back(store::gather_run(path));
+  for (const std::filesystem::path& path : request.arguments.paths()) {
+    runs.push_back(one_run({&path, 1}));
   }
   const std::string table = present::estimator_csv(runs);
   request.output().write(table);
@@ -103,7 +104,7 @@ std::string format_names() {
 
 const Format& chosen_format(const Arguments& arguments) {
   const std::string name = arguments.value("--to").value_or("");
-  const auto* format = std::ranges::find(kFormats, name, &Format::name);
+  const auto* format = std::ranges::find(kFormats, folded(name), &Format::name);
   if (format == kFormats.end()) {
     throw Error((name.empty() ? "missing --to FORMAT" : "unknown format '" + name + "'") +
                 "; the formats are " + format_names());
@@ -121,12 +122,14 @@ const Format& chosen_format(const Arguments& arguments) {
 
 int export_run(Words words) {
   const std::string formats = format_names();
+  std::vector<std::string_view> choices;
+  std::ranges::transform(kFormats, std::back_inserter(choices), &Format::name);
   const std::optional<Arguments> arguments = parse_arguments(
       {"export",
        "DIR...",
        "Writes a run in another tool's format. Several directories are the nodes of one run; for\n"
        "estimator, each is a run.",
-       {{"--to", "FORMAT", formats},
+       {{"--to", "FORMAT", formats, "", choices},
         {"--output", "PATH", "write here instead of to stdout", "-o"},
         {"--step", "N", "scanner: the scanned step nearest to this one (default: the first)"},
         {"--follow", "", "prometheus: keep the file up to date until the run is over"}},

@@ -122,7 +122,9 @@ fs::path Launch::record_nothing_trained(
           : "no Python process below the command imported torch with stepscope's "
             "start-up hook in place; python -I, -E and -S skip it, and so does a command "
             "that resets PYTHONPATH";
-  record::Recorder recorder(directory_, {.run_id = note_.id});
+  const char* name = std::getenv("STEPSCOPE_NAME");
+  record::Recorder recorder(directory_,
+                            {.run = {.name = name != nullptr ? name : ""}, .run_id = note_.id});
   recorder.journal().write_gap("steps", "nothing trained: " + why);
   recorder.close(Status::finished, {});
   return recorder.directory();

@@ -17,15 +17,17 @@ struct Command {
 
 constexpr std::array kCommands = {
     Command{"run", "measure any launch, with no change to its code", run},
+    Command{"list", "list many runs, with what differs between them", list},
     Command{"show", "show where a run's time and memory went", show},
     Command{"top", "watch a live run, rank by rank", top},
     Command{"profile", "ask a live job what its kernels do", profile},
-    Command{"report", "write a run as one HTML file", report},
+    Command{"report", "write one run or several as an HTML file", report},
     Command{"compare", "show how two runs differ, and gate CI on it", compare},
     Command{"export", "write a run in another tool's format", export_run},
     Command{"sync", "send a run to a tracker", nullptr},
     Command{"plan", "predict peak memory before training", nullptr},
     Command{"demo", "fine-tune a small model and show the result", nullptr},
+    Command{"completion", "print a script that completes commands in a shell", completion},
 };
 
 void print_commands() {
@@ -50,6 +52,12 @@ int dispatch(Words words) {
   }
   if (first == "--version") {
     print("stepscope " + std::string(version()) + "\n");
+    return 0;
+  }
+  if (first == kCompleteOption) {
+    for (const Command& command : kCommands) print_completion(command.name, command.help);
+    print_completion("--help", "show the commands");
+    print_completion("--version", "show the version");
     return 0;
   }
   for (const Command& command : kCommands) {

@@ -2,7 +2,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cctype>
 #include <cstdio>
 #include <cstdlib>
 
@@ -19,8 +18,7 @@ namespace {
 
 bool is_switched_on(const char* variable) {
   const char* value = std::getenv(variable);
-  std::string word = value != nullptr ? value : "";
-  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string word = folded(value != nullptr ? value : "");
   return word == "1" || word == "true" || word == "yes" || word == "on";
 }
 

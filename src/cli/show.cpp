@@ -15,8 +15,9 @@ int show(Words words) {
        "Shows where the time and memory of a live, finished or killed run went.\n"
        "DIR is a run's own directory, or a directory of runs or a Trainer's output_dir,\n"
        "which mean the newest run in them. If nodes wrote to disks of their own, give each\n"
-       "one's directory, or a directory that holds copies of them.",
-       {{"--json", "", "print the whole summary as JSON"}, kTraceOption},
+       "one's directory, or a directory that holds copies of them.\n"
+       "A run's name or id will do too: NAME for one below this directory, or DIR/NAME.",
+       {{"--json", "", "print the whole summary as JSON"}, trace_option()},
        1,
        SIZE_MAX},
       words);

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <thread>
 
 #include "cli/commands.hpp"
 #include "cli/terminal.hpp"
@@ -87,6 +88,27 @@ bool has_live_rank(const analyze::Summary& summary) {
   });
 }
 
+/// A job takes a while to start, and `top` is often started beside it.
+store::RunFiles await_run(const Arguments& arguments) {
+  for (bool has_waited = false;; has_waited = true) {
+    try {
+      store::RunFiles run = store::gather_run(arguments.paths());
+      // A log that was only just created does not yet say whose it is, and would read as killed.
+      if (!has_waited || std::ranges::all_of(store::list_logs(run), [](const store::LogFile& log) {
+            return store::read_process_note(log.path).has_value();
+          })) {
+        return arguments.run();
+      }
+    } catch (const store::NoRun& error) {
+      const std::string_view cause = error.what();
+      if (!has_waited)
+        print_error(std::string(cause.substr(0, cause.rfind(';'))) +
+                    "; waiting for a run, until Ctrl-C");
+    }
+    std::this_thread::sleep_for(500ms);
+  }
+}
+
 }  // namespace
 
 int top(Words words) {
@@ -94,13 +116,14 @@ int top(Words words) {
       {"top",
        "DIR...",
        "Shows each rank's step, phase, rates and memory until the run ends or you press q.\n"
-       "If the output is not a terminal, it prints one frame.",
+       "It waits for a run that has not started. If the output is not a terminal, it prints one "
+       "frame.",
        {},
        1,
        SIZE_MAX},
       words);
   if (!arguments) return 0;
-  const store::RunFiles run = arguments->run();
+  const store::RunFiles run = await_run(*arguments);
   analyze::Summary summary = analyze::summarize(run);
   if (::isatty(STDOUT_FILENO) == 1 && has_live_rank(summary)) {
     const FullScreen terminal;

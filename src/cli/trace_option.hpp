@@ -8,8 +8,9 @@
 
 namespace stepscope::cli {
 
-inline constexpr Option kTraceOption{"--trace", "FILE",
-                                     "add a Chrome trace from torch.profiler, plain or gzipped"};
+inline Option trace_option() {
+  return {"--trace", "FILE", "add a Chrome trace from torch.profiler, plain or gzipped"};
+}
 
 /// Empty without the option. Throws Error if the file cannot be used.
 std::vector<analyze::Profile> traced_profiles(const Arguments& arguments);

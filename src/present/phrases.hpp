@@ -13,6 +13,11 @@ namespace stepscope::present {
 using analyze::Summary;
 using steps::StepRow;
 
+/// "lr-3e-4 (20260131-154500-9f3a1c)", or the id alone, for a Summary or a ComparedRun.
+std::string run_title(const auto& run) {
+  return run.name.empty() ? run.run_id : run.name + " (" + run.run_id + ")";
+}
+
 /// Where and why an attempt ended, to follow the word "ended".
 std::string ending_phrase(const analyze::AttemptSummary& attempt, int world_size);
 /// What to say of a run with no findings.

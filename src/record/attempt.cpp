@@ -7,6 +7,8 @@
 #include <cerrno>
 
 #include "base/secrets.hpp"
+#include "base/units.hpp"
+#include "base/utf8.hpp"
 #include "record/earlier_attempts.hpp"
 #include "record/journal.hpp"
 #include "store/blocks.hpp"
@@ -140,7 +142,8 @@ store::ProcessNote describe_process(const AttemptOptions& options) {
           .opened_ns = age_ns,
           .resumed_from_step = options.run.resume_from_step.value_or(0),
           .version = std::string(version()),
-          .command = command_to_keep()};
+          .command = command_to_keep(),
+          .name = std::string(cut_text(redact_text(trimmed(options.run.name)), kMaxNameBytes))};
 }
 
 /// The records that a log opens with. `note_bytes` is the size to which the first is padded.

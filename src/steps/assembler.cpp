@@ -147,6 +147,9 @@ void Assembler::take(store::Values& values) {
 
 template <>
 void Assembler::take(store::SeriesGroup& group) {
+  // What is logged after the end follows every step, so rows that a tracker has had keep their
+  // order.
+  while (log_.end && !waiting_.empty()) give_out_first();
   log_.losses.add(group);
   on_series(group);
 }

@@ -4,16 +4,12 @@
 #include <cmath>
 
 #include "base/limits.hpp"
+#include "base/units.hpp"
 
 namespace stepscope::steps {
 namespace {
 
 constexpr std::size_t kMaxHistories = 64;
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return text;
-}
 
 }  // namespace
 
@@ -21,7 +17,7 @@ void LossHistories::add(const store::SeriesGroup& group) {
   if (group.id >= kMaxSeriesGroups) return;
   if (group.id < columns_by_group_.size()) columns_by_group_[group.id].clear();
   for (std::size_t index = 0; index < group.names.size(); ++index) {
-    const std::string name = lower_case(group.names[index]);
+    const std::string name = folded(group.names[index]);
     const bool is_norm = name.ends_with("grad_norm");
     const bool is_loss = name.ends_with("loss") || name.starts_with("loss/");
     if (!is_norm && !is_loss) continue;

@@ -8,11 +8,12 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <set>
 #include <tuple>
 
 #include "base/limits.hpp"
 #include "store/blocks.hpp"
-#include "store/notes.hpp"
+#include "store/run_search.hpp"
 
 namespace stepscope::store {
 namespace {
@@ -21,6 +22,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kLogExtension = ".steplog";
 constexpr std::string_view kLaunchPrefix = "launch-";
+constexpr const char* kRemedy =
+    "; pass the directory that was given to stepscope.start, or the Trainer's output_dir";
 
 std::optional<int> take_number_after(std::string_view prefix, std::string_view& text) {
   if (!text.starts_with(prefix)) return std::nullopt;
@@ -43,20 +46,13 @@ std::vector<fs::path> entries_of(const fs::path& directory) {
 
 // An unreadable log is dated by its file, so that an older run is never shown in its place.
 std::int64_t opened_wall_ns(const fs::path& log) {
-  const auto by_file = [&log] {
-    std::error_code error;
-    const auto time = fs::last_write_time(log, error);
-    return error ? 0
-                 : std::chrono::file_clock::to_sys(time).time_since_epoch() /
-                       std::chrono::nanoseconds(1);
-  };
-  try {
-    const std::optional<Note> note = read_first_note(log);
-    const auto process = note ? from_note<ProcessNote>(*note) : std::nullopt;
-    return process ? wrapping_add(process->wall_ns, process->opened_ns) : by_file();
-  } catch (const Error&) {
-    return by_file();
-  }
+  if (const std::optional<ProcessNote> process = read_process_note(log))
+    return wrapping_add(process->wall_ns, process->opened_ns);
+  std::error_code error;
+  const auto time = fs::last_write_time(log, error);
+  return error ? 0
+               : std::chrono::file_clock::to_sys(time).time_since_epoch() /
+                     std::chrono::nanoseconds(1);
 }
 
 /// Open files stay open. A folder that both have is merged.
@@ -74,13 +70,8 @@ void move_entries(const fs::path& from, const fs::path& to) {
 /// The id that a run's first log was written under. Empty if that cannot be read.
 std::string recorded_id(const fs::path& run) {
   const std::vector<LogFile> logs = list_logs(run);
-  try {
-    const auto note = logs.empty() ? std::nullopt : read_first_note(logs[0].path);
-    const auto process = note ? from_note<ProcessNote>(*note) : std::nullopt;
-    return process ? process->run_id : "";
-  } catch (const Error&) {
-    return {};
-  }
+  const auto process = logs.empty() ? std::nullopt : read_process_note(logs[0].path);
+  return process ? process->run_id : "";
 }
 
 /// Those of `paths` that are runs, by when their last attempt began. A run comes before its copies.
@@ -106,37 +97,65 @@ std::vector<fs::path> runs_in(const fs::path& directory) {
   return runs.empty() ? list_runs(directory / kFrameworkFolder) : runs;
 }
 
-/// Never empty.
-std::vector<fs::path> runs_meant_by(const fs::path& path) {
-  const std::string name = "'" + path.string() + "'";
-  const std::string remedy =
-      "; pass the directory that was given to stepscope.start, or the Trainer's output_dir";
-  std::error_code error;
-  const fs::directory_iterator probe(path, error);
-  if (error == std::errc::no_such_file_or_directory) throw Error(name + " does not exist" + remedy);
-  if (error == std::errc::not_a_directory) throw Error(name + " is a file, not a run" + remedy);
-  if (error)
-    throw Error("cannot read " + name + ": " + error.message() + "; check its permissions");
-
+/// Empty if `path` is no directory, or has no run in it or in the directories in it.
+std::vector<fs::path> runs_at(const fs::path& path) {
   if (!list_logs(path).empty()) return {path};
   std::vector<fs::path> runs = runs_in(path);
   if (!runs.empty()) return runs;
   for (const fs::path& inner : entries_of(path))
     std::ranges::move(runs_in(inner), std::back_inserter(runs));
-  runs = newest_first(runs);
-  if (runs.empty()) throw Error(name + " holds no stepscope run" + remedy);
-  return runs;
+  return newest_first(runs);
 }
 
-/// A run's directory is named by its id, but a copy of it need not be.
-std::string id_of_run(const fs::path& run) {
-  std::string name = fs::weakly_canonical(run).filename();
-  const bool looks_like_id = name.size() >= 22 && name[8] == '-' && name[15] == '-';
-  const std::string id = looks_like_id ? "" : recorded_id(run);
-  return id.empty() ? name : id;
+/// Never empty.
+std::vector<fs::path> runs_meant_by(const fs::path& path) {
+  std::vector<fs::path> runs = runs_at(path);
+  if (runs.empty()) runs = newest_first(run_named(path));
+  if (!runs.empty()) return runs;
+  std::vector<RunFiles> deeper = find_runs({&path, 1});
+  std::erase_if(deeper, [](const RunFiles& run) { return list_logs(run).empty(); });
+  if (deeper.empty()) refuse_as_empty(path);
+  if (deeper.size() == 1) return deeper.front().directories;
+  throw Error(several_runs({&path, 1}, deeper.size()) + "; give the name or the directory of one");
+}
+
+std::size_t count_runs(const std::vector<std::vector<fs::path>>& found) {
+  std::set<std::string> ids;
+  for (const std::vector<fs::path>& runs : found)
+    std::ranges::transform(runs, std::inserter(ids, ids.end()), id_of_run);
+  return ids.size();
 }
 
 }  // namespace
+
+void require_directory(const fs::path& path) {
+  const std::string name = "'" + path.string() + "'";
+  std::error_code error;
+  const fs::directory_iterator probe(path, error);
+  if (error == std::errc::no_such_file_or_directory)
+    throw NoRun(name + " does not exist" + kRemedy);
+  if (error == std::errc::not_a_directory) throw Error(name + " is a file, not a run" + kRemedy);
+  if (error)
+    throw Error("cannot read " + name + ": " + error.message() + "; check its permissions");
+}
+
+void refuse_as_empty(const fs::path& path) {
+  throw NoRun("'" + path.string() + "' holds no stepscope run" + kRemedy);
+}
+
+bool is_run_id(std::string_view name) {
+  return name.size() == 22 && name[8] == '-' && name[15] == '-' &&
+         name.find_first_not_of("0123456789-") > 15 &&
+         name.find_first_not_of("0123456789abcdef", 16) == std::string_view::npos;
+}
+
+std::string id_of_run(const fs::path& run) {
+  std::error_code ignored;
+  if (is_run_id(run.filename().native()) && !fs::is_symlink(run, ignored)) return run.filename();
+  std::string name = fs::weakly_canonical(run, ignored).filename();
+  const std::string id = is_run_id(name) ? "" : recorded_id(run);
+  return id.empty() ? name : id;
+}
 
 std::string new_run_id(std::int64_t wall_ns) {
   const std::time_t seconds = wall_ns / 1'000'000'000;
@@ -171,6 +190,22 @@ std::optional<Note> read_first_note(const fs::path& log) {
   return record && record->is<Note>() ? record->as<Note>() : std::nullopt;
 }
 
+std::optional<ProcessNote> read_process_note(const fs::path& log) {
+  try {
+    const std::optional<Note> note = read_first_note(log);
+    return note ? from_note<ProcessNote>(*note) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<std::pair<int, int>> parse_log_name(std::string_view name) {
+  const std::optional<int> attempt = take_number_after("attempt", name);
+  const std::optional<int> rank = take_number_after("-rank", name);
+  if (!attempt || !rank || name != kLogExtension) return std::nullopt;
+  return std::pair(*attempt, *rank);
+}
+
 std::vector<fs::path> list_launch_logs(const fs::path& run) {
   std::vector<fs::path> paths = entries_of(run);
   std::erase_if(paths, [](const fs::path& path) {
@@ -192,12 +227,9 @@ std::vector<LogFile> list_logs(const RunFiles& run) {
   std::map<std::pair<int, int>, fs::path> paths;
   for (const fs::path& directory : run.directories) {
     for (const fs::path& path : entries_of(directory)) {
-      const std::string name = path.filename();
-      std::string_view rest = name;
-      const std::optional<int> attempt = take_number_after("attempt", rest);
-      const std::optional<int> rank = take_number_after("-rank", rest);
-      if (!attempt || !rank || rest != kLogExtension) continue;
-      const auto [known, is_new] = paths.try_emplace({*attempt, *rank}, path);
+      const auto process = parse_log_name(path.filename().native());
+      if (!process) continue;
+      const auto [known, is_new] = paths.try_emplace(*process, path);
       std::error_code ignored;
       if (!is_new && fs::file_size(path, ignored) > fs::file_size(known->second, ignored)) {
         known->second = path;
@@ -247,12 +279,14 @@ RunFiles gather_run(std::span<const fs::path> paths) {
   const std::string id = id_of_run(latest);
 
   RunFiles run(latest);
+  run.chosen_from = count_runs(found);
   for (std::size_t i = 0; i < paths.size(); ++i) {
     std::erase_if(found[i],
                   [&](const fs::path& other) { return other != latest && id_of_run(other) != id; });
     if (found[i].empty()) {
-      throw Error("'" + paths[i].string() + "' holds no part of run " + id +
-                  ", the newest; give the directories of one job's nodes");
+      throw Error(several_runs(paths, run.chosen_from) + ", and '" + paths[i].string() +
+                  "' holds no part of run " + id +
+                  ", the newest; give one run, or one job's nodes");
     }
     for (const fs::path& part : found[i]) {
       const auto is_same = [&part](const fs::path& known) {

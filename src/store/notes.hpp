@@ -31,6 +31,7 @@ struct ProcessNote {
   std::string ring{};  ///< "mapped" or "memory".
   std::string version{};
   std::vector<std::string> command{};
+  std::string name{};  ///< The run's. Empty if it has none.
 };
 
 /// Its JSON is the user's configuration itself.

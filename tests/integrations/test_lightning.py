@@ -103,3 +103,12 @@ def test_the_example_and_the_same_with_no_callback_under_stepscope_run(tmp_path)
     for summary in (shown(tmp_path / "a"), shown(tmp_path / "b")):
         assert (summary["steps"]["count"], summary["tokens"]["real"]) == (10, 2560)
         assert summary["config"] == {"hparams": {"width": 64}}
+
+
+@pytest.mark.parametrize(("given", "name"), [("lr-3e-4", "lr-3e-4"), ("lightning_logs", None)])
+def test_the_run_has_the_name_that_its_logger_was_given(tmp_path, given, name):
+    logger = lightning.pytorch.loggers.CSVLogger(tmp_path, name=given)
+    lightning.Trainer(
+        logger=logger, default_root_dir=tmp_path, max_steps=1, callbacks=[StepscopeCallback()]
+    ).fit(Module(), torch.utils.data.DataLoader(tiny.examples(2)))
+    assert shown(tmp_path)["name"] == name

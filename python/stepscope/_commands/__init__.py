@@ -6,10 +6,11 @@ import argparse
 import importlib.util
 import io
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _BAD_USAGE = 2
 _INTERRUPTED = 130
+_COMPLETE = "--complete="  # src/cli/arguments.hpp says what it asks.
 
 
 class Parser(argparse.ArgumentParser):
@@ -17,6 +18,20 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}; see '{self.prog} --help'")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if args and args[0].startswith(_COMPLETE):
+            self._complete(args[0].removeprefix(_COMPLETE))
+            self.exit()
+        return super().parse_known_args(args, namespace)
+
+    def _complete(self, after: str) -> None:
+        for action in self._actions:
+            if after in action.option_strings:
+                print("".join(f"{choice}\t\n" for choice in action.choices or ()), end="")
+            elif not after and action.help != argparse.SUPPRESS:
+                for name in (name for name in action.option_strings if name.startswith("--")):
+                    print(f"{name}\t{(action.help or '') % vars(action)}")
 
 
 def _write_utf8() -> None:

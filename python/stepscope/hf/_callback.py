@@ -8,18 +8,14 @@ from stepscope._adapter import Adapter
 from stepscope._guard import guarded
 from stepscope.hf import _compat
 from stepscope.hf._lineage import base_model
+from stepscope.hf._logged import LoggedValues
 from stepscope.hf._online import follow_online_trainer
 from stepscope.hf._trainer_hooks import wrap_trainer
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
+    from collections.abc import Callable
 
     from stepscope._recording import RecordingRun
-
-
-def _is_scalar(value: Any) -> bool:
-    """The Trainer's logs may also hold text and lists, which are no fault of the user's."""
-    return isinstance(value, (float, int)) or getattr(value, "ndim", None) == 0
 
 
 def _trainer_config(args: Any, model: Any) -> dict[str, Any]:
@@ -43,19 +39,27 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
     _leads = False
     _is_view = False
     _train_call = 0
+    _logs: LoggedValues | None = None
 
     def _add_to(self, trainer: Any) -> Callable[[], None] | None:
         """For `stepscope run`. Returns how to take it off again, unless the Trainer has its own."""
         if any(isinstance(c, StepscopeCallback) for c in trainer.callback_handler.callbacks):
             return None
         trainer.add_callback(self)
-        return lambda: trainer.remove_callback(self)
+
+        def take_off() -> None:
+            trainer.remove_callback(self)
+            if self._logs is not None:  # It stays, for an evaluation after training.
+                trainer.remove_callback(LoggedValues)
+                trainer.add_callback(self._logs)
+
+        return take_off
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         trainer, train_call = _compat.find_trainer(state)
         callbacks = trainer.callback_handler.callbacks if trainer is not None else [self]
         ours = [callback for callback in callbacks if isinstance(callback, StepscopeCallback)]
-        self._leads = self is ours[0]
+        self._leads, self._logs = self is ours[0], None
         if not self._leads:
             return
         # auto_find_batch_size starts over inside the same call of train().
@@ -72,8 +76,11 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
             resume_from_step=state.global_step or None,
             others=[callback for callback in ours if callback is not main],
             run_id=last.directory.name if last is not None and last.failed else "",
+            # Some releases of transformers fill in a missing name with the directory.
+            name=args.run_name if args.run_name != args.output_dir else None,
         )
         if run is not None:
+            self._logs = LoggedValues(run, state)
             self._attach(run, trainer, kwargs.get("model"), kwargs.get("optimizer"))
             if args.should_save:
                 self._record_inputs(run, kwargs.get("model"))
@@ -114,14 +121,12 @@ class StepscopeCallback(Adapter, TrainerCallback):  # type: ignore[misc]
         if self._leads:
             self.end_step(state.global_step)
 
-    def on_log(
-        self, args: Any, state: Any, control: Any, logs: Mapping[str, Any] | None = None, **_: Any
-    ) -> None:
-        if self._leads and self._run is not None and logs:
-            theirs = (item for item in logs.items() if not item[0].startswith("stepscope/"))
-            self._run.log(
-                {name: value for name, value in theirs if _is_scalar(value)}, state.global_step
-            )
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if self._logs is not None:
+            self._logs.on_log(args, state, control, logs)
+
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
+        self.on_log(args, state, control, metrics)
 
     @guarded("artifacts")
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

@@ -53,7 +53,7 @@ Difference rate(std::string name, const Summary& a, const Summary& b, const step
 }
 
 ComparedRun describe(const Summary& summary) {
-  return {summary.run_id, summary.status, summary.steady.steps,
+  return {summary.run_id, summary.name, summary.status, summary.steady.steps,
           steps::kTokensPerSecond.of_job(summary.steady)};
 }
 

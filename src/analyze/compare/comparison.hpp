@@ -35,6 +35,7 @@ struct ConfigDifference {
 
 struct ComparedRun {
   std::string run_id;
+  std::string name;
   Status status = Status::finished;
   std::int64_t steady_steps = 0;
   std::optional<double> steady_tokens_per_second{};

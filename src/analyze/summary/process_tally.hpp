@@ -8,6 +8,7 @@
 #include "analyze/code/code_tally.hpp"
 #include "analyze/downsampled.hpp"
 #include "analyze/statistics.hpp"
+#include "analyze/summary/metrics_tally.hpp"
 #include "analyze/summary/stall_filter.hpp"
 #include "analyze/summary/summary.hpp"
 #include "steps/join.hpp"
@@ -42,6 +43,7 @@ class ProcessTally : public steps::RankLog {
         sampler_(device.busy) {}
 
   CodeTally code;
+  MetricsTally* metrics = nullptr;  ///< Only the lowest rank has one.
   StepRow total = StepRow::none();  ///< Of all steps, unfinished ones too.
   std::map<store::PhaseId, double> outside_ns;
   std::int64_t steps_with_flops = 0;
@@ -84,6 +86,12 @@ class ProcessTally : public steps::RankLog {
   void on_stack_node(const store::StackNode& node) override { code.add(node); }
   void on_stack_sample(const store::StackSample& sample) override {
     code.add(sample, log().is_in_step(sample.phase));
+  }
+  void on_series(const store::SeriesGroup& group) override {
+    if (metrics != nullptr) metrics->add(group);
+  }
+  void on_values(const store::Values& values) override {
+    if (metrics != nullptr) metrics->add(values);
   }
   void on_end() override;
   void add_judged(const StepRow& row, bool is_steady);

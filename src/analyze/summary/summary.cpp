@@ -55,6 +55,8 @@ class Summarizer {
       logs.push_back(&processes.emplace_back(file, ranks_[file.rank],
                                              summary_.devices.ranks[file.rank], *summary_.sites));
     }
+    metrics_.begin_log();
+    processes.front().metrics = &metrics_;
     steps::join_ranks(logs, [&](const StepRow& step) { job_.add(step, attempt); });
 
     describe_run(attempt, logs.front()->log());
@@ -83,6 +85,7 @@ class Summarizer {
   Summary finish(std::vector<Profile> traced) && {
     std::ranges::move(traced, std::back_inserter(summary_.profiles));
     job_.finish();
+    summary_.metrics = std::move(metrics_).finish();
     for (auto& [number, rank] : ranks_) {
       accumulate(summary_.memory, rank.memory);
       if (summary_.stalls.count == 0) count_stalls_as_usual(rank);
@@ -140,6 +143,7 @@ class Summarizer {
     if (!log.process.run_id.empty() && (log.process.rank == 0 || summary_.run_id.empty())) {
       summary_.run_id = log.process.run_id;
     }
+    if (!log.process.name.empty()) summary_.name = log.process.name;
     if (!log.process.command.empty()) summary_.command = log.process.command;
     if (!log.config_json.empty() && log.config_json != "{}") summary_.config_json = log.config_json;
     summary_.compiles.insert(summary_.compiles.end(), log.compiles.begin(), log.compiles.end());
@@ -238,6 +242,7 @@ class Summarizer {
   JobTally job_;
   DevicesTally devices_;
   FlopsTally flops_;
+  MetricsTally metrics_;
   std::map<int, RankSummary> ranks_;
   std::set<decltype(identity_of({}))> artifacts_;
   std::int64_t scanned_process_bytes_ = -1;

@@ -1,6 +1,7 @@
 // The figures of a run. Every output is a view of this; docs/metrics.md defines each one.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -286,8 +287,18 @@ struct Profile {
   [[nodiscard]] double all_classes_s() const;
 };
 
+/// Of one logged series. The lowest and the highest pass over NaN, unless all is NaN.
+struct MetricRange {
+  std::string name;
+  std::int64_t points = 0;
+  double last = NAN;
+  double min = NAN;
+  double max = NAN;
+};
+
 struct Summary {
   std::string run_id;
+  std::string name;  ///< Empty if it has none.
   Status status = Status::finished;
   int world_size = 1;
   std::vector<AttemptSummary> attempts;
@@ -327,6 +338,7 @@ struct Summary {
   std::vector<Scan> scans;  ///< Of the fullest process that has any.
   std::vector<Profile> profiles;
   store::Figures<store::Trait> traits;
+  std::vector<MetricRange> metrics;  ///< Of the lowest rank, in order of first use.
   std::optional<BadLoss> bad_loss;
   std::vector<Finding> findings;
 };

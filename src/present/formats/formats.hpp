@@ -7,6 +7,7 @@
 #include <string>
 
 #include "analyze/compare/comparison.hpp"
+#include "analyze/listing/run_list.hpp"
 #include "analyze/plan/plan.hpp"
 #include "base/json.hpp"
 #include "steps/live/feed.hpp"
@@ -32,6 +33,9 @@ class TextSink {
 std::string summary_json(const analyze::Summary& summary);
 std::string comparison_json(const analyze::Comparison& comparison);
 std::string plan_json(const analyze::Plan& plan);
+/// A row for each run, with every column. In JSON, a number that is not finite is a string.
+std::vector<Json::object_t> list_rows(const analyze::RunList& list);
+std::string list_json(const analyze::RunList& list);
 /// The manifests, as the summary and the trackers have them.
 Json artifacts_json(std::span<const steps::Artifact> artifacts);
 /// Bytes by the name of their category, or null.
@@ -43,7 +47,10 @@ Json number_json(double value);
 /// gets a leading apostrophe, which keeps it text.
 std::string csv_line(const std::vector<Json>& cells);
 
+using TakeCells = std::function<void(const std::vector<Json>&)>;
+
 /// A row for each step of each rank and attempt. docs/export.md lists the columns.
+void visit_step_table(const steps::RunFiles& run, const TakeCells& header, const TakeCells& row);
 void write_steps_csv(const steps::RunFiles& run, TextSink& out);
 void write_steps_jsonl(const steps::RunFiles& run, TextSink& out);
 

@@ -26,6 +26,7 @@ Json bytes_json(const Difference& figure) {
 
 Json run_json(const analyze::ComparedRun& run) {
   return {{"run_id", run.run_id},
+          {"name", text_or_null(run.name)},
           {"status", steps::name_of(run.status)},
           {"steady_steps", run.steady_steps},
           {"steady_tokens_per_second", or_null(run.steady_tokens_per_second)}};

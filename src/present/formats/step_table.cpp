@@ -95,19 +95,23 @@ void write_table(const steps::RunFiles& run, const Columns& columns,
 
 }  // namespace
 
-void write_steps_csv(const steps::RunFiles& run, TextSink& out) {
+void visit_step_table(const steps::RunFiles& run, const TakeCells& header, const TakeCells& row) {
   const Columns columns(run);
-  std::vector<Json> header(columns.own.begin(), columns.own.end());
-  for (const std::string& name : columns.logged.series)
-    header.emplace_back(columns.of_logged(name));
-  out.add(csv_line(header));
+  std::vector<Json> names(columns.own.begin(), columns.own.end());
+  for (const std::string& name : columns.logged.series) names.emplace_back(columns.of_logged(name));
+  header(names);
   write_table(run, columns, [&](std::vector<Json> cells, const Logged& logged) {
     for (const std::string& name : columns.logged.series) {
       const auto found = logged.find(name);
       cells.push_back(found != logged.end() ? Json(found->second) : Json());
     }
-    out.add(csv_line(cells));
+    row(cells);
   });
+}
+
+void write_steps_csv(const steps::RunFiles& run, TextSink& out) {
+  const auto write = [&out](const std::vector<Json>& cells) { out.add(csv_line(cells)); };
+  visit_step_table(run, write, write);
 }
 
 void write_steps_jsonl(const steps::RunFiles& run, TextSink& out) {

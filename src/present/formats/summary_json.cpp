@@ -260,6 +260,17 @@ Json rank_json(const analyze::RankSummary& rank, const analyze::DeviceUse* use) 
           {"device", use != nullptr ? device_json(*use) : Json()}};
 }
 
+Json metrics_json(const std::vector<analyze::MetricRange>& metrics) {
+  Json::object_t json;
+  json.reserve(metrics.size());
+  for (const analyze::MetricRange& metric : metrics) {
+    json.emplace_back(metric.name, Json{{"last", number_json(metric.last)},
+                                        {"min", number_json(metric.min)},
+                                        {"max", number_json(metric.max)}});
+  }
+  return json;
+}
+
 Json gap_json(const steps::GapNote& gap) { return {{"what", gap.what}, {"why", gap.why}}; }
 
 }  // namespace
@@ -282,6 +293,7 @@ std::string summary_json(const analyze::Summary& summary) {
   Json json = Json::object();
   json["schema"] = kSchema;
   json["run_id"] = summary.run_id;
+  json["name"] = text_or_null(summary.name);
   json["status"] = steps::name_of(summary.status);
   json["world_size"] = summary.world_size;
   json["attempts"] =
@@ -330,6 +342,7 @@ std::string summary_json(const analyze::Summary& summary) {
       {"per_second", or_null(summary.flops.per_second)},
       {"mfu", or_null(summary.flops.mfu)},
       {"convention", "forward and backward matrix products; no recomputation, no causal discount"}};
+  json["metrics"] = metrics_json(summary.metrics);
   json["collectives"] = list_of(summary.collectives, collective_json);
   json["ranks"] = list_of(
       summary.ranks, [&](const auto& each) { return rank_json(each, devices.of_rank(each.rank)); });

@@ -250,13 +250,38 @@ std::string chart_svg(const Chart& chart) {
                      stacked ? R"(<p class="legend">)" + legend + "</p>" : "");
 }
 
-std::string line_svg(Chart chart, const Line& points) {
+Chart with_line(Chart chart, const Line& points) {
   Layer& layer = chart.layers.emplace_back(Layer{"", "accent"});
   for (const auto& [index, point] : points.items()) {
     chart.x.push_back(point.first);
     layer.values.push_back(point.second);
   }
-  return chart_svg(chart);
+  return chart;
+}
+
+std::string overlay_svg(std::span<const Chart> charts) {
+  std::vector<double> xs;
+  std::vector<double> values;
+  for (const Chart& chart : charts) {
+    std::ranges::copy(chart.x, std::back_inserter(xs));
+    std::ranges::copy(chart.layers.front().values, std::back_inserter(values));
+  }
+  if (xs.empty()) return {};
+  const auto [first, last] = std::ranges::minmax(xs);
+  const Axis x = axis_over(first, last, charts.front().x_unit, kLeft, kRight);
+  const Axis y = y_axis(charts.front(), values);
+  std::string lines;
+  std::string legend;
+  for (const Chart& chart : charts) {
+    const Layer& layer = chart.layers.front();
+    const std::string label = layer.name + ": " + format_in(chart.y_unit, layer.values.back());
+    lines +=
+        fmt::format("<g{}><title>{}</title>{}</g>", chart.x.size() == 1 ? R"( class="dot")" : "",
+                    html::escape(label), line(chart, thin(layer.values, kBuckets), x, y));
+    legend += html::swatch(layer.color, label);
+  }
+  return fmt::format(R"(<svg viewBox="0 0 {} {}" role="img">{}{}</svg><p class="legend">{}</p>)",
+                     kWidth, kHeight, frame(charts.front(), x, y), lines, legend);
 }
 
 }  // namespace stepscope::present

@@ -108,7 +108,13 @@ class Thinned {
 using Line = Thinned<std::pair<double, double>>;
 
 /// `chart` with that line.
-std::string line_svg(Chart chart, const Line& points);
+Chart with_line(Chart chart, const Line& points);
+inline std::string line_svg(Chart chart, const Line& points) {
+  return chart_svg(with_line(std::move(chart), points));
+}
+
+/// Charts of one line each, on the same axes. The first gives the units.
+std::string overlay_svg(std::span<const Chart> charts);
 
 struct Tile {
   std::string label;

@@ -27,7 +27,7 @@ std::string header(const Summary& summary) {
   }
   return fmt::format(
       R"(<header><h1>Run {}<span class="status {}">{}</span></h1><p class="note">{}</p></header>)",
-      escape(summary.run_id), tone_of(summary.status), steps::name_of(summary.status),
+      escape(run_title(summary)), tone_of(summary.status), steps::name_of(summary.status),
       escape(facts));
 }
 
@@ -57,10 +57,7 @@ std::string verdict(const Summary& summary) {
                    "The figures are of the other ranks: " + missing_ranks_line(summary) + ".",
                    "Next: if nodes wrote to disks of their own, give each one's directory.");
   }
-  for (const analyze::Finding& finding : summary.findings) {
-    out += callout(finding.weight >= analyze::kFatal ? "fatal" : "warn", finding.kind,
-                   finding.message, "Next: " + finding.next_step);
-  }
+  for (const analyze::Finding& finding : summary.findings) out += finding_callout(finding);
   return out.empty() ? callout("good", "No findings", all_clear(summary)) : out;
 }
 
@@ -98,33 +95,42 @@ std::string gaps_html(const Summary& summary) {
   return rows.empty() ? "" : "<article>" + html::table("ll", {}, rows) + "</article>";
 }
 
+}  // namespace
+
+std::string finding_callout(const analyze::Finding& finding, const std::string& prefix) {
+  return callout(finding.weight >= analyze::kFatal ? "fatal" : "warn", prefix + finding.kind,
+                 finding.message, "Next: " + finding.next_step);
+}
+
 std::string section(std::string_view title, const std::string& body) {
   return body.empty() ? "" : fmt::format("<section><h2>{}</h2>{}</section>\n", title, body);
 }
 
-}  // namespace
-
-std::string report_html(const steps::RunFiles& run, std::vector<analyze::Profile> traced) {
-  StepSeries series;
-  const Summary summary =
-      analyze::summarize(run, std::bind_front(&StepSeries::add, &series), std::move(traced));
+std::string page(std::string_view title, const std::string& body) {
   return fmt::format(
       R"(<!doctype html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,"><title>{} · stepscope</title><style>{}</style></head>
-<body>{}<section id="verdict">{}{}</section>
-{}<footer class="note">stepscope {}</footer></body></html>
+<body>{}<footer class="note">stepscope {}</footer></body></html>
 )",
-      escape(summary.run_id), kReportStyle, header(summary), verdict(summary),
-      headline_figures(summary),
-      section("Time", time_html(summary, series)) +
-          section("Memory", memory_html(summary, series)) + section("Ranks", ranks_html(summary)) +
-          section("Metrics", metrics_html(summary, run)) +
-          section("System", system_html(summary, run)) +
-          section("Configuration", config_html(summary)) + section("Not known", gaps_html(summary)),
-      version());
+      escape(title), kReportStyle, body, version());
+}
+
+std::string report_html(const steps::RunFiles& run, std::vector<analyze::Profile> traced) {
+  StepSeries series;
+  const Summary summary =
+      analyze::summarize(run, std::bind_front(&StepSeries::add, &series), std::move(traced));
+  return page(run_title(summary), header(summary) + R"(<section id="verdict">)" + verdict(summary) +
+                                      headline_figures(summary) + "</section>\n" +
+                                      section("Time", time_html(summary, series)) +
+                                      section("Memory", memory_html(summary, series)) +
+                                      section("Ranks", ranks_html(summary)) +
+                                      section("Metrics", metrics_html(summary, run)) +
+                                      section("System", system_html(summary, run)) +
+                                      section("Configuration", config_html(summary)) +
+                                      section("Not known", gaps_html(summary)));
 }
 
 }  // namespace stepscope::present

@@ -16,12 +16,6 @@ using steps::SampleField;
 constexpr std::size_t kMaxMetrics = 48;
 constexpr std::size_t kValueColumns = 400;
 
-struct MetricSeries {
-  Line line;
-  steps::Point last;
-  bool is_finite = true;
-};
-
 /// One process's samples of itself and of its device, as lines over time.
 class SampledLines : public steps::Assembler {
  public:
@@ -86,27 +80,32 @@ std::string devices_html(const Summary& summary, std::map<DeviceField, Line>& li
 
 }  // namespace
 
-std::string metrics_html(const Summary& summary, const steps::RunFiles& run) {
-  const std::vector<steps::LogFile> logs = steps::logs_of_rank(run, summary.ranks.front().rank);
-  std::vector<std::string> names = steps::read_names(logs).series;
-  const std::size_t more = names.size() - std::min(names.size(), kMaxMetrics);
-  names.resize(names.size() - more);
-  std::map<std::string_view, MetricSeries> metrics;
-  for (const std::string& name : names) metrics.try_emplace(name);
-  for (const steps::LogFile& log : logs) {
+std::vector<MetricSeries> read_metrics(const Summary& summary, const steps::RunFiles& run) {
+  std::vector<MetricSeries> metrics(std::min(summary.metrics.size(), kMaxMetrics));
+  std::map<std::string_view, MetricSeries*> by_name;
+  for (std::size_t i = 0; i < metrics.size(); ++i) {
+    metrics[i].name = summary.metrics[i].name;
+    by_name[metrics[i].name] = &metrics[i];
+  }
+  for (const steps::LogFile& log : steps::logs_of_rank(run, summary.ranks.front().rank)) {
     steps::PointReader points(log);
     while (const std::optional<steps::Point> point = points.next()) {
-      const auto drawn = metrics.find(point->name);
-      if (drawn == metrics.end()) continue;
-      drawn->second.line.add(point->value, {static_cast<double>(point->step), point->value});
-      drawn->second.last = *point;
-      drawn->second.is_finite &= std::isfinite(point->value);
+      const auto drawn = by_name.find(point->name);
+      if (drawn == by_name.end()) continue;
+      drawn->second->line.add(point->value, {static_cast<double>(point->step), point->value});
+      drawn->second->last = *point;
+      drawn->second->is_finite &= std::isfinite(point->value);
     }
   }
+  return metrics;
+}
+
+std::string metrics_html(const Summary& summary, const steps::RunFiles& run) {
+  const std::vector<MetricSeries> metrics = read_metrics(summary, run);
+  const std::size_t more = summary.metrics.size() - metrics.size();
   std::string charts;
   Rows single;
-  for (const std::string& name : names) {
-    const auto& [line, last, is_finite] = metrics[name];
+  for (const auto& [name, line, last, is_finite] : metrics) {
     if (line.count() == 1)
       single.push_back({escape(name), format_count(last.step), fmt::format("{:.6g}", last.value)});
     if (line.count() < 2) continue;

@@ -26,12 +26,25 @@ struct StepSeries {
   bool is_in_order = true;
 };
 
+struct MetricSeries {
+  std::string name;
+  Line line;
+  steps::Point last;
+  bool is_finite = true;
+};
+
+// report.cpp
+std::string page(std::string_view title, const std::string& body);
+std::string section(std::string_view title, const std::string& body);
+std::string finding_callout(const analyze::Finding& finding, const std::string& prefix = {});
+
 // report_figures.cpp
 std::string time_html(const Summary& summary, const StepSeries& series);
 std::string memory_html(const Summary& summary, const StepSeries& series);
 std::string ranks_html(const Summary& summary);
 
 // report_logged.cpp: what the lowest rank logged and sampled, which no Summary holds.
+std::vector<MetricSeries> read_metrics(const Summary& summary, const steps::RunFiles& run);
 std::string metrics_html(const Summary& summary, const steps::RunFiles& run);
 std::string system_html(const Summary& summary, const steps::RunFiles& run);
 std::string config_html(const Summary& summary);

@@ -62,6 +62,7 @@ svg rect { fill: var(--ink); opacity: 0; } svg rect:hover { opacity: .12; }
 .grid { stroke: var(--rule); } .band { stroke: var(--faint); stroke-dasharray: 2 3; }
 .bad { stroke: var(--fatal); stroke-width: 1.5; opacity: .6; }
 .line { fill: none; stroke-width: 1.8; stroke-linecap: round; stroke-linejoin: round; }
+g:hover .line { stroke-width: 3.5; } g.dot .line { stroke-width: 8; }
 .treemap { position: relative; aspect-ratio: 1000 / 320; margin-top: 10px; }
 .treemap div {
   position: absolute; overflow: hidden; box-shadow: inset 0 0 0 1px var(--card);

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "present/phrases.hpp"
 #include "present/terminal/views.hpp"
 
 namespace stepscope::present {
@@ -92,7 +93,7 @@ std::string comparison_text(const Comparison& comparison, bool color) {
   Table runs("llll");
   for (const auto& [label, run] : {std::pair("A", comparison.a), std::pair("B", comparison.b)}) {
     runs.add({{label, Style::bold},
-              {run.run_id},
+              {run_title(run)},
               {std::string(steps::name_of(run.status)), style_of(run.status)},
               {counted(run.steady_steps, "step") + " after warm-up" +
                (run.steady_tokens_per_second

@@ -41,7 +41,7 @@ std::string steady_line(const Summary& summary, bool color) {
 
 std::string summary_heading(const Summary& summary, bool color) {
   std::string text =
-      fmt::format("{}  {}  {}\n", paint("Run " + summary.run_id, Style::bold, color),
+      fmt::format("{}  {}  {}\n", paint("Run " + run_title(summary), Style::bold, color),
                   paint(steps::name_of(summary.status), style_of(summary.status), color),
                   steps_phrase(summary));
   const std::string ending = ending_phrase(summary.attempts.back(), summary.world_size);
@@ -182,17 +182,6 @@ std::string largest_parts(std::vector<std::pair<double, std::string>> parts, dou
     words.push_back(fmt::format("{} {:.0f}%", printable(name), 100 * size / whole));
   }
   return fmt::format("{}", fmt::join(words, ", "));
-}
-
-/// A path as it can be pasted into a shell.
-std::string shell_word(const std::filesystem::path& path) {
-  std::error_code error;
-  const std::string relative = std::filesystem::proximate(path, error);
-  std::string text = error || relative.starts_with("..") ? path.string() : relative;
-  if (text.find_first_of(" '\"$&;|<>()*?[]#!`\\{}~") == std::string::npos) return text;
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ std::string repeat(std::string_view piece, std::size_t count) {
 std::string top_heading(const Summary& summary, bool color) {
   const analyze::Progress progress = analyze::progress_of(summary);
   std::string text =
-      fmt::format("{}  {}  {}\nStep {}", paint("Run " + summary.run_id, Style::bold, color),
+      fmt::format("{}  {}  {}\nStep {}", paint("Run " + run_title(summary), Style::bold, color),
                   paint(steps::name_of(summary.status), style_of(summary.status), color),
                   paint(summary.model ? summary.model->name : "", Style::dim, color),
                   format_count(progress.step));

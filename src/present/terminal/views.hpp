@@ -5,6 +5,7 @@
 #include <string>
 
 #include "analyze/compare/comparison.hpp"
+#include "analyze/listing/run_list.hpp"
 #include "analyze/plan/plan.hpp"
 #include "present/terminal/table.hpp"
 
@@ -26,6 +27,7 @@ struct Screen {
 /// One frame of `stepscope top`, cut to fit the screen.
 std::string top_text(const analyze::Summary& summary, const Screen& screen);
 
+std::string list_text(const analyze::RunList& list, bool color);
 std::string comparison_text(const analyze::Comparison& comparison, bool color);
 std::string plan_text(const analyze::Plan& plan, bool color);
 

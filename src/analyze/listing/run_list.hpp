@@ -1,0 +1,51 @@
+// Many runs as one table: a row for each run, and a column for each figure, each setting in which
+// they differ and each logged metric. docs/list.md defines the columns.
+#pragma once
+
+#include <span>
+
+#include "analyze/summary/summary.hpp"
+#include "base/json.hpp"
+
+namespace stepscope::analyze {
+
+/// What a list keeps of a run's summary.
+struct ListedRun {
+  store::RunFiles files;
+  std::int64_t start_wall_ns = 0;
+  Json own = Json::object();  ///< The cells of the columns that every list has.
+  std::map<std::string, std::string> settings{};
+  std::vector<MetricRange> metrics{};
+};
+
+ListedRun listed(const store::RunFiles& files, const Summary& summary);
+
+struct Column {
+  enum class Kind : std::uint8_t { own, setting, metric };
+
+  Kind kind = Kind::own;
+  std::string key;            ///< No other column has it.
+  std::string title;          ///< Of a setting, the last part of its path, if no other ends so.
+  std::vector<Json> cells{};  ///< One for each run. Null is unknown.
+};
+
+struct RunList {
+  /// The rows are in the order of `runs`.
+  explicit RunList(std::vector<ListedRun> runs);
+
+  /// The cells of a column that every list has.
+  [[nodiscard]] const std::vector<Json>& own(std::string_view key) const;
+  /// Lowest first. Unknown values and NaN come last. Throws Error if `key` names no one column.
+  void sort_by(std::string_view key);
+
+  std::vector<store::RunFiles> files;
+  std::vector<Column> columns;
+  std::vector<std::string> shared_settings;  ///< The paths of those that have no column.
+  std::string sorted_by;                     ///< A column's key, or empty.
+};
+
+/// The runs at or below `paths`, oldest first. One that cannot be read is a row that says so.
+/// Throws Error if there is none.
+RunList read_run_list(std::span<const std::filesystem::path> paths);
+
+}  // namespace stepscope::analyze

@@ -1,0 +1,24 @@
+#include "present/list_view.hpp"
+#include "present/terminal/views.hpp"
+
+namespace stepscope::present {
+
+std::string list_text(const analyze::RunList& list, bool color) {
+  const ListView view = view_of(list);
+  Table table(view.alignment, view.titles);
+  for (const std::vector<std::string>& row : view.rows) {
+    std::vector<Table::Cell> cells;
+    cells.reserve(row.size());
+    for (const std::string& text : row) cells.push_back({text});
+    const auto* status = std::ranges::find(steps::kStatusNames, row[1]);
+    cells[1].style = status == steps::kStatusNames.end()
+                         ? Style::red
+                         : style_of(static_cast<Status>(status - steps::kStatusNames.begin()));
+    table.add(std::move(cells));
+  }
+  std::string text = table.render(color) + (view.notes.empty() ? "" : "\n");
+  for (const std::string& note : view.notes) text += printable(note) + "\n";
+  return text;
+}
+
+}  // namespace stepscope::present
