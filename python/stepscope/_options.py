@@ -74,7 +74,7 @@ def _switch(value: Any) -> bool:
 
 
 def _trackers(value: Any) -> tuple[dict[str, Any], ...]:
-    """A built-in name may be in any case, and "none" is no tracker, as in the Trainer's report_to."""
+    """A built-in name may be in any case, and "none" is no tracker, as in `report_to`."""
     from stepscope.trackers._registry import _BUILT_IN, parse_trackers
 
     def spelled(item: Any) -> Any:

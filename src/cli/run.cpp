@@ -39,7 +39,7 @@ std::vector<std::string> with_separator(Words words) {
 bool options_are_sound() {
   bool has_any = false;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    has_any |= std::string_view(*entry).starts_with("STEPSCOPE_");
+    has_any |= folded(*entry).starts_with("stepscope_");
   }
   const pid_t child = has_any ? ::fork() : -1;
   if (child == 0) {

@@ -1,5 +1,6 @@
 """What people do without having read the docs: late values, near misses, and `top` too early."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -37,11 +38,13 @@ def test_an_evaluation_after_training_is_in_the_run(tmp_path):
 def test_sync_sends_a_late_evaluation_and_nothing_twice(tmp_path):
     trainer = tiny.trainer(tmp_path, [StepscopeCallback(quiet=True)], max_steps=3)
     trainer.train()
-    assert "step_s" in cli("sync", tmp_path, "--to", "stdout").stdout
+    cli("sync", tmp_path, "--to", "jsonl", check=True)
     trainer.evaluate(tiny.examples(4))
-    rest = cli("sync", tmp_path, "--to", "stdout").stdout
-    assert "eval_loss" in rest
-    assert "step_s" not in rest
+    cli("sync", tmp_path, "--to", "jsonl", check=True)
+    (sent,) = tmp_path.rglob("*.jsonl")
+    rows = [json.loads(line).get("metrics", {}) for line in sent.read_text().splitlines()]
+    assert sum("stepscope/step_s" in row for row in rows) == 3
+    assert sum(isinstance(row.get("eval_loss"), float) for row in rows) == 1
 
 
 def test_late_values_and_accelerates_under_stepscope_run(tmp_path):

@@ -260,11 +260,11 @@ def test_rows_go_into_a_data_frame(tmp_path, library):
         config = {"warmup": 0.5 if is_last else number, "clip": "auto" if is_last else 1}
         config |= {"targets": ["q", number], "seed": 2**64 - 1 if is_last else 0, "on": is_last}
         with stepscope.start(tmp_path, config=config, quiet=True) as run:
-            run.log({"loss": math.inf if is_last else 1})
+            run.log({"gain": math.inf if is_last else 1})
     runs = stepscope.load_all(tmp_path)
     frame = library.DataFrame(runs.rows())
     assert len(frame) == len(runs) == 102
-    assert [list(frame[key])[-2:] for key in ("warmup", "clip", "targets", "on", "loss")] == [
+    assert [list(frame[key])[-2:] for key in ("warmup", "clip", "targets", "on", "gain")] == [
         [100, 0.5],
         ["1", "auto"],
         ['["q",100]', '["q",101]'],

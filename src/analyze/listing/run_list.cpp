@@ -53,7 +53,7 @@ void add_settings(RunList& list, const std::vector<ListedRun>& runs) {
   std::map<std::string_view, std::vector<const std::string*>> texts;
   std::vector<std::size_t> known;
   for (std::size_t row = 0; row < runs.size(); ++row) {
-    if (runs[row].start_wall_ns <= 0) continue;
+    if (runs[row].opened_wall_ns <= 0) continue;
     known.push_back(row);
     auto place = texts.begin();
     for (const auto& [path, text] : runs[row].settings) {
@@ -121,7 +121,7 @@ ListedRun listed(const store::RunFiles& files, const Summary& summary) {
   const auto steady = [&summary](const steps::Figure& figure) {
     return summary.steady.steps > 0 ? or_null(figure.of_job(summary.steady)) : Json();
   };
-  const std::int64_t start_ns = summary.attempts.front().start_wall_ns;
+  const std::int64_t start_ns = summary.attempts.front().opened_wall_ns;
   return {files,
           start_ns,
           {{"run_id", summary.run_id},
@@ -170,7 +170,7 @@ RunList read_run_list(std::span<const std::filesystem::path> paths) {
   read();
   for (std::future<void>& helper : helpers) helper.get();
   std::ranges::stable_sort(runs, {}, [](const ListedRun& run) {
-    return run.start_wall_ns > 0 ? run.start_wall_ns : INT64_MAX;
+    return run.opened_wall_ns > 0 ? run.opened_wall_ns : INT64_MAX;
   });
   return RunList(std::move(runs));
 }

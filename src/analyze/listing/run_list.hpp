@@ -12,8 +12,8 @@ namespace stepscope::analyze {
 /// What a list keeps of a run's summary.
 struct ListedRun {
   store::RunFiles files;
-  std::int64_t start_wall_ns = 0;
-  Json own = Json::object();  ///< The cells of the columns that every list has.
+  std::int64_t opened_wall_ns = 0;  ///< 0 if its opening records are lost.
+  Json own = Json::object();        ///< The cells of the columns that every list has.
   std::map<std::string, std::string> settings{};
   std::vector<MetricRange> metrics{};
 };

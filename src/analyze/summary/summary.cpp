@@ -139,6 +139,7 @@ class Summarizer {
     attempt.number = log.process.attempt;
     if (!log.environment_json.empty()) summary_.environment_json = log.environment_json;
     attempt.start_wall_ns = log.process.wall_ns;
+    attempt.opened_wall_ns = log.wall_ns_at(log.process.opened_ns);
     summary_.world_size = log.process.world_size;
     if (!log.process.run_id.empty() && (log.process.rank == 0 || summary_.run_id.empty())) {
       summary_.run_id = log.process.run_id;

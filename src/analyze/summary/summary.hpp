@@ -180,8 +180,9 @@ struct AttemptSummary {
   int number = 0;
   Status status = Status::finished;
   std::string reason;
-  bool oom_killed = false;         ///< Known only under `stepscope run`.
-  std::int64_t start_wall_ns = 0;  ///< Of its lowest rank.
+  bool oom_killed = false;          ///< Known only under `stepscope run`.
+  std::int64_t start_wall_ns = 0;   ///< Of its lowest rank.
+  std::int64_t opened_wall_ns = 0;  ///< When that began to record, after its start-up.
   std::optional<std::int64_t> first_step;
   std::optional<std::int64_t> last_step;
   Throughput throughput;
