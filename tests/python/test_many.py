@@ -5,6 +5,7 @@ import html.parser
 import math
 import os
 import shutil
+import signal
 
 import pandas
 import polars
@@ -12,7 +13,7 @@ import pytest
 
 import stepscope
 import tiny
-from programs import ROOT, cli, shown, strict_json
+from programs import ROOT, cli, shown, start_script, strict_json
 from stepscope.hf import StepscopeCallback
 
 MARKUP = "=<img src=x onerror=alert(1)>\x1b[2J"
@@ -153,6 +154,42 @@ def test_links_and_nodes_make_no_second_row_and_a_copy_does(sweep):
         shutil.copy(log, node)
     (job,) = stepscope.load_all(sweep.parent / "nodes")
     assert [rank["rank"] for rank in job.summary()["ranks"]] == [0, 1]
+
+
+def test_a_cached_list_is_never_out_of_date(sweep, tmp_path, monkeypatch):
+    cache = tmp_path / "cache"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache))
+    listed(sweep)
+    assert not cache.exists()  # A small list has no need of one.
+    with stepscope.start(sweep, name="large", quiet=True) as large:
+        for _ in range(1500):
+            large.log({"nan": math.nan} | dict.fromkeys(map(str, range(500)), 0.1))
+    rows = listed(sweep)
+    (kept,) = cache.glob("*/*")
+    written = kept.stat().st_ino
+    assert listed(sweep) == rows
+    assert kept.stat().st_ino == written  # Each row was found there.
+    kept.write_bytes(kept.read_bytes().replace(b"finished", b"vanished"))
+    assert listed(sweep) == rows
+
+    live = start_script(f"run = stepscope.start({str(sweep)!r}); print(flush=True); time.sleep(99)")
+    try:
+        os.kill(live.pid, signal.SIGSTOP)  # Its files stay as they are, and then it dies.
+        assert listed(sweep)[-1]["status"] == "running"
+    finally:
+        live.kill()
+        live.wait()
+    assert listed(sweep)[-1]["status"] == "killed"
+
+    (log,) = large.directory.glob("*.steplog")
+    before = log.stat()
+    with log.open("r+b") as file:
+        file.seek(before.st_size // 2)
+        file.write(b"rot")
+    os.utime(log, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "damaged bytes" in listed(sweep)[3]["damage"]
+    monkeypatch.setenv("XDG_CACHE_HOME", str(log))  # It cannot be written.
+    assert names(sweep) == ["mid", "high", "low", "large", None]
 
 
 def test_where_a_name_comes_from(tmp_path, monkeypatch):

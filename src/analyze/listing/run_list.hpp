@@ -14,8 +14,11 @@ struct ListedRun {
   store::RunFiles files;
   std::int64_t opened_wall_ns = 0;  ///< 0 if its opening records are lost.
   Json own = Json::object();        ///< The cells of the columns that every list has.
-  std::map<std::string, std::string> settings{};
-  std::vector<MetricRange> metrics{};
+  /// A list has hundreds of these for each run, so they are packed with base/encoding.hpp: each
+  /// setting's path and JSON text, in order, and each metric's name and the bits of its last value.
+  std::string settings{};
+  std::string metrics{};
+  bool is_over = false;  ///< Then only a change to its files can change its row.
 };
 
 ListedRun listed(const store::RunFiles& files, const Summary& summary);
