@@ -38,7 +38,9 @@ int interest_of(const Column& column) {
   if (column.kind == Column::Kind::setting) {
     const bool is_label =
         name.ends_with("output_dir") || name.ends_with("logging_dir") || name.ends_with("run_name");
-    return is_label ? 0 : 1;
+    if (is_label) return 0;
+    // Two models differ in dozens of settings that nobody chose.
+    return name.starts_with("model_config.") && !name.ends_with("_name_or_path") ? 1 : 2;
   }
   if (has_any(name, {"stepscope/", "runtime", "per_second", "epoch", "total_flos", "grad_norm",
                      "learning_rate", "num_tokens", "tokens_seen"}) ||
@@ -58,7 +60,8 @@ std::vector<const Column*> chosen(const RunList& list, Column::Kind kind, std::s
   std::ranges::stable_sort(all, std::greater(),
                            [](const Column* each) { return interest_of(*each); });
   // What a framework logs for its own bookkeeping is shown only if there is nothing else.
-  const int least = !all.empty() && interest_of(*all.front()) > 1 ? 2 : 1;
+  const bool has_better = kind == Column::Kind::metric && !all.empty() && interest_of(*all[0]) > 1;
+  const int least = has_better ? 2 : 1;
   std::vector<const Column*> kept;
   for (const Column* column : all) {
     if (column->key == list.sorted_by || (kept.size() < most && interest_of(*column) >= least))
@@ -101,10 +104,27 @@ std::vector<std::string> labels_of(const RunList& list) {
   return labels;
 }
 
+/// The name of the directory that each run was recorded into. Empty unless it tells apart runs that
+/// have no names.
+std::vector<std::string> folders_of(const RunList& list) {
+  std::vector<std::string> folders;
+  for (const steps::RunFiles& run : list.files) {
+    std::filesystem::path folder = run.directory();
+    if (steps::is_run_id(folder.filename().native())) folder = folder.parent_path();
+    if (folder.filename() == steps::kFrameworkFolder) folder = folder.parent_path();
+    folders.push_back(shorten(folder.filename().native(), kCellColumns));
+  }
+  const bool differ = std::ranges::adjacent_find(folders, std::not_equal_to()) != folders.end();
+  if (!differ || std::ranges::none_of(list.own("name"), &Json::is_null)) folders.clear();
+  return folders;
+}
+
 }  // namespace
 
 ListView view_of(const RunList& list) {
   ListView view{"ll", {"name", "status"}, {}, {}};
+  const std::vector<std::string> folders = folders_of(list);
+  if (!folders.empty()) view = {"lll", {"name", "status", "directory"}, {}, {}};
   const std::vector<const Column*> shown = shown_columns(list);
   for (const Column* column : shown) {
     view.alignment += std::ranges::any_of(column->cells, &Json::is_number) ? 'r' : 'l';
@@ -118,6 +138,7 @@ ListView view_of(const RunList& list) {
       view.notes.push_back(labels[row] + " is damaged: " + damage.get<std::string>());
     }
     auto& cells = view.rows.emplace_back(std::vector{labels[row], status});
+    if (!folders.empty()) cells.push_back(folders[row]);
     for (const Column* column : shown) cells.push_back(cell_text(*column, column->cells[row]));
   }
   const auto more = std::ranges::count_if(list.columns, [&shown](const Column& column) {

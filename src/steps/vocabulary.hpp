@@ -15,6 +15,7 @@ using store::BytesByCategory, store::kCategoryNames, store::index_of, store::tot
 using store::DeviceField, store::DeviceSample, store::Sample, store::SampleField;
 using store::gather_run, store::list_logs, store::LogFile, store::read_launches, store::RunFiles;
 using store::id_of, store::kPhaseNames, store::kStepPhaseCount, store::Mark, store::PhaseId;
+using store::is_run_id, store::kFrameworkFolder;
 using store::kKernelClassNames, store::KernelClass, store::KernelUse;
 using store::kStatusNames, store::name_of;
 using store::LoggedNames, store::Point, store::PointReader, store::read_names, store::read_series;

@@ -112,6 +112,8 @@ std::vector<fs::path> runs_meant_by(const fs::path& path) {
   std::vector<fs::path> runs = runs_at(path);
   if (runs.empty()) runs = newest_first(run_named(path));
   if (!runs.empty()) return runs;
+  if (std::error_code error; !fs::exists(path, error) && !error)
+    throw NoRun("'" + path.string() + "' does not exist, and is no run's name or id" + kRemedy);
   std::vector<RunFiles> deeper = find_runs({&path, 1});
   std::erase_if(deeper, [](const RunFiles& run) { return list_logs(run).empty(); });
   if (deeper.empty()) refuse_as_empty(path);

@@ -61,6 +61,13 @@ def test_the_table_has_what_differs_and_the_steady_figures(sweep):
     assert names(sweep) == [row["name"] for row in listed(cwd=sweep.parent)]
 
 
+def test_runs_with_no_names_are_told_apart_by_directory_and_by_what_was_chosen():
+    lines = cli("list", ROOT / "tests" / "fixtures" / "h200").stdout.splitlines()
+    assert lines[7].split()[:3] == ["20261225-192110-ab7b22", "failed", "oom"]
+    assert "bos_token_id" not in lines[0]
+    assert lines[-1].endswith("more settings, which 'stepscope list --json' has.")
+
+
 def test_a_row_has_the_figures_of_the_summary():
     rows = listed(ROOT / "tests" / "fixtures")
     assert len(rows) == len(list(ROOT.glob("tests/fixtures/**/config-*-??????.yaml")))

@@ -37,7 +37,7 @@ class Overlays {
         chart.layers.front().name = labels[run];
         chart.layers.front().color = fmt::format("run{}", run);
       }
-      out += card(title, "", overlay_svg(charts));
+      out += card(title, "The legend has each run's last value.", overlay_svg(charts));
     }
     return side_by_side(out);
   }
