@@ -2,7 +2,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <cctype>
 #include <cstdio>
 #include <cstdlib>
 
@@ -19,8 +18,7 @@ namespace {
 
 bool is_switched_on(const char* variable) {
   const char* value = std::getenv(variable);
-  std::string word = value != nullptr ? value : "";
-  for (char& c : word) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string word = folded(value != nullptr ? value : "");
   return word == "1" || word == "true" || word == "yes" || word == "on";
 }
 
@@ -41,7 +39,7 @@ std::vector<std::string> with_separator(Words words) {
 bool options_are_sound() {
   bool has_any = false;
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    has_any |= std::string_view(*entry).starts_with("STEPSCOPE_");
+    has_any |= folded(*entry).starts_with("stepscope_");
   }
   const pid_t child = has_any ? ::fork() : -1;
   if (child == 0) {

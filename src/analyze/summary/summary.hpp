@@ -1,6 +1,7 @@
 // The figures of a run. Every output is a view of this; docs/metrics.md defines each one.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -179,8 +180,9 @@ struct AttemptSummary {
   int number = 0;
   Status status = Status::finished;
   std::string reason;
-  bool oom_killed = false;         ///< Known only under `stepscope run`.
-  std::int64_t start_wall_ns = 0;  ///< Of its lowest rank.
+  bool oom_killed = false;          ///< Known only under `stepscope run`.
+  std::int64_t start_wall_ns = 0;   ///< Of its lowest rank.
+  std::int64_t opened_wall_ns = 0;  ///< When that began to record, after its start-up.
   std::optional<std::int64_t> first_step;
   std::optional<std::int64_t> last_step;
   Throughput throughput;
@@ -295,8 +297,18 @@ struct Profile {
   [[nodiscard]] double all_classes_s() const;
 };
 
+/// Of one logged series. The lowest and the highest pass over NaN, unless all is NaN.
+struct MetricRange {
+  std::string name;
+  std::int64_t points = 0;
+  double last = NAN;
+  double min = NAN;
+  double max = NAN;
+};
+
 struct Summary {
   std::string run_id;
+  std::string name;  ///< Empty if it has none.
   Status status = Status::finished;
   int world_size = 1;
   std::vector<AttemptSummary> attempts;
@@ -336,6 +348,7 @@ struct Summary {
   std::vector<Scan> scans;  ///< Of the fullest process that has any.
   std::vector<Profile> profiles;
   store::Figures<store::Trait> traits;
+  std::vector<MetricRange> metrics;  ///< Of the lowest rank, in order of first use.
   std::optional<BadLoss> bad_loss;
   std::vector<Finding> findings;
 };
