@@ -3,6 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "analyze/summary/summary.hpp"
 #include "base/secrets.hpp"
 #include "bindings/bindings.hpp"
 #include "present/formats/formats.hpp"
@@ -37,6 +38,17 @@ nb::tuple opening(const std::filesystem::path& run, int rank) {
                         static_cast<double>(process.wall_ns) / 1e9, to_bytes(log.config_json));
 }
 
+/// The summary of one rank's logs. It opens no other rank's.
+std::string rank_summary_json(const std::filesystem::path& run, int rank) {
+  store::RunFiles files(run);
+  files.only_rank = rank;
+  analyze::Summary summary = analyze::summarize(files);
+  for (store::GapNote& gap : summary.gaps) {
+    if (gap.what == "ranks") gap.why = "this is one rank's summary; rank 0 sends the job's";
+  }
+  return present::summary_json(summary);
+}
+
 }  // namespace
 
 void bind_feed(nb::module_& module) {
@@ -53,6 +65,7 @@ void bind_feed(nb::module_& module) {
       .def("total_bytes", &Feed::total_bytes)
       .def("bytes_read", &Feed::bytes_read);
   module.def("read_opening", opening);
+  module.def("rank_summary_json", rank_summary_json, nb::call_guard<nb::gil_scoped_release>());
   module.def("redact_config", redact_config);
   module.def("redact_message",
              [](std::string_view text) { return to_bytes(redact_message(text)); });

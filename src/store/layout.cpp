@@ -197,6 +197,7 @@ std::vector<LogFile> list_logs(const RunFiles& run) {
       const std::optional<int> attempt = take_number_after("attempt", rest);
       const std::optional<int> rank = take_number_after("-rank", rest);
       if (!attempt || !rank || rest != kLogExtension) continue;
+      if (run.only_rank && rank != run.only_rank) continue;
       const auto [known, is_new] = paths.try_emplace({*attempt, *rank}, path);
       std::error_code ignored;
       if (!is_new && fs::file_size(path, ignored) > fs::file_size(known->second, ignored)) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -27,6 +28,7 @@ struct RunFiles {
   RunFiles(std::vector<std::filesystem::path> all) : directories(std::move(all)) {}
 
   std::vector<std::filesystem::path> directories;
+  std::optional<int> only_rank;  ///< If it is set, the other ranks' logs are left out.
 
   /// The one with the lowest rank of the last attempt.
   [[nodiscard]] const std::filesystem::path& directory() const { return directories.front(); }

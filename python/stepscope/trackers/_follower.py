@@ -88,7 +88,7 @@ class Follower:
         """Sends what is there or, with `follow`, all until the run is over.
 
         `on_failure` gets each error and how many came in a row. It raises to give up. Other ranks
-        get `wait_for_ranks_s` to end after this one, before its status stands for the run's.
+        get `wait_for_ranks_s` to end after rank 0, before its status stands for the run's.
         """
         self._make_tracker = make_tracker or load_tracker(self.cursor.spec["name"])
         self._wait_for_ranks_s = wait_for_ranks_s if follow else math.inf
@@ -199,13 +199,22 @@ class Follower:
             self._advance(artifacts=self._position.artifacts + 1)
         return was_busy
 
+    def _summary(self) -> dict[str, Any]:
+        """The job's on rank 0, and else the rank's own: N senders must not read N logs each."""
+        summary: dict[str, Any] = json.loads(
+            _core.rank_summary_json(self.directory, self.rank)
+            if self.rank
+            else _core.RecordedRun([self.directory]).summary_json()
+        )
+        return summary
+
     def _send_ending(self) -> bool:
         """False if the run is not over."""
         own_status = self._feed.status()
         if own_status == "running":
             self._alone_since = math.inf
             return False
-        summary = json.loads(_core.RecordedRun([self.directory]).summary_json())
+        summary = self._summary()
         if summary["status"] == "running":
             self._alone_since = min(self._alone_since, time.monotonic())
             if time.monotonic() - self._alone_since < self._wait_for_ranks_s:
