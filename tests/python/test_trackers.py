@@ -84,7 +84,10 @@ def test_the_variable_takes_names_or_json(text, monkeypatch):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"trackers": ["wanb"]}, "'wanb'.* wandb, mlflow, tensorboard, aim, jsonl, stdout"),
+        (
+            {"trackers": ["wanb"]},
+            "'wanb'.* wandb, mlflow, tensorboard, aim, trackio, jsonl, stdout",
+        ),
         ({"trackers": 3}, "unknown tracker 3"),
         ({"trackers": [{"project": "p"}]}, "has no name"),
         ({"trackers": {"name": "wandb", "projekt": "p"}}, "no setting 'projekt'.*project"),
@@ -321,6 +324,21 @@ def test_log_strategy_picks_the_senders(strategy, senders, tmp_path, monkeypatch
     assert {path.stem for path in run.glob("*.jsonl")} == {run.name + end for end in suffixes}
     assert all(len(points(lines_of(run, suffix), "loss")) == 3 for suffix in suffixes)
     assert len(shown(run)["ranks"]) == 4
+
+
+def test_only_rank_0_summarises_the_other_ranks(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    for rank in (2, 1, 0):
+        monkeypatch.setenv("RANK", str(rank))
+        run = record(tmp_path, steps=3, resume_from_step=0)
+    summaries = []
+    for rank, suffix in enumerate(["", "-rank1", "-rank2"]):
+        assert cli("sync", run, "--to", "jsonl", "--rank", rank).returncode == 0
+        summaries.append(lines_of(run, suffix)[-1]["summary"])
+    assert [[item["rank"] for item in s["ranks"]] for s in summaries] == [[0, 1, 2], [1], [2]]
+    assert [s["tokens"]["real"] for s in summaries] == [90, 30, 30]
+    assert {s["status"] for s in summaries} == {"finished"}
+    assert "one rank's summary" in gaps_of(summaries[1])["ranks"]
 
 
 def test_stepscope_run_sends_what_trains_and_leaves_nothing_of_what_does_not(tmp_path):

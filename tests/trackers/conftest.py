@@ -3,11 +3,14 @@ import os
 import pytest
 
 # No test may reach a real account, and no client may call home or look for a cloud around it.
-for name in [name for name in os.environ if name.startswith(("WANDB_", "MLFLOW_", "AIM_"))]:
+CLIENTS = ("WANDB_", "MLFLOW_", "AIM_", "TRACKIO_", "HF_")
+for name in [name for name in os.environ if name.startswith(CLIENTS)]:
     del os.environ[name]
 os.environ.update(
     DO_NOT_TRACK="true",
     AWS_EC2_METADATA_DISABLED="true",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
     MLFLOW_DISABLE_TELEMETRY="true",
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",

@@ -5,11 +5,13 @@ import http.server
 import json
 import math
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import threading
+import time
 import urllib.request
 from pathlib import Path
 
@@ -20,6 +22,8 @@ import sending
 import stepscope
 from programs import cli, run_script
 from sending import eventually, lines_of, points, record, train
+
+SLOW_S = 5
 
 
 class Server:
@@ -150,13 +154,19 @@ def test_the_server_is_killed_and_restarted(server, tmp_path):
 
 
 def flaky_proxy(port, upstream, faults):
-    """Answers with each of `faults` in turn. A "lost" request is carried out, and answered 500."""
+    """Answers with each of `faults` in turn. A "lost" request is carried out, and answered 500.
+
+    A "slow" one is carried out after SLOW_S.
+    """
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             matches = faults and faults[0][0] in self.path
             fault = faults.pop(0)[1] if matches else None
+            if fault == "slow":
+                time.sleep(SLOW_S)
+                fault = None
             status, answer = fault, b"{}"
             if fault in (None, "lost"):
                 connection = http.client.HTTPConnection("127.0.0.1", upstream)
@@ -247,3 +257,55 @@ def test_ranks_share_a_tag(server, tmp_path, monkeypatch):
         monkeypatch.setenv("RANK", rank)
         run = record(tmp_path, trackers=[server.spec], log_strategy="all", resume_from_step=0)
     assert {found.info.run_name for found in server.runs(run)} == {run.name, f"{run.name}-rank1"}
+
+
+def test_an_upload_may_take_longer_than_other_requests(server, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", str(SLOW_S - 2))
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/payload.bin").write_text("w")
+    port, faults = sending.free_port(), [("/payload.bin", "slow")] * 3
+    proxy = flaky_proxy(port, server.port, faults)
+    spec = {"name": "mlflow", "tracking_uri": f"http://127.0.0.1:{port}", "upload": True}
+    with stepscope.start("runs", trackers=[spec], finish_timeout_s=200) as run:
+        run.log_artifact("model", kind="model")
+    proxy.shutdown()
+    proxy.server_close()
+    assert len(faults) == 2
+    assert "left out" not in capfd.readouterr().err
+    (tag,) = (
+        key for key in server.run(run.directory).data.tags if key.startswith("stepscope.made")
+    )
+    uploaded = server.file(run.directory, tag.removeprefix("stepscope.") + "/payload.bin")
+    assert uploaded.read_text() == "w"
+
+
+def test_the_experiment_of_the_environment_is_used(server, tmp_path, monkeypatch):
+    experiment = server.client.create_experiment("/Users/someone/by-id")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_ID", experiment)
+    run = record(tmp_path / "a", trackers=[server.spec])
+    assert (server.run(run).info.experiment_id, server.steps(run)) == (experiment, [1, 2, 3])
+    named = server.run(record(tmp_path / "b", trackers=[server.spec | {"experiment": "named"}]))
+    assert server.client.get_experiment(named.info.experiment_id).name == "named"
+
+
+def test_the_run_of_the_environment_is_used_by_rank_0(server, tmp_path, monkeypatch):
+    experiment = server.client.create_experiment("with a run")
+    theirs = server.client.create_run(experiment, run_name="theirs").info.run_id
+    monkeypatch.setenv("MLFLOW_RUN_ID", theirs)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    options = {"log_strategy": "all", "resume_from_step": 0, "config": {"lr": 1}}
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        run = record(tmp_path, trackers=[server.spec], **options)
+    names = {found.info.run_name for found in server.client.search_runs([experiment])}
+    assert names == {"theirs", f"{run.name}-rank1"}
+    assert sorted(m.step for m in server.client.get_metric_history(theirs, "loss")) == [1, 2, 3]
+    server.client.log_param(theirs, "lr", 2)
+    assert server.client.get_run(theirs).data.params == {"lr": "2", "stepscope/lr": "1"}
+
+
+@pytest.mark.parametrize("variable", ["MLFLOW_EXPERIMENT_ID", "MLFLOW_RUN_ID"])
+def test_an_id_that_does_not_exist_is_refused(variable, server, tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv(variable, "987654")
+    assert not server.runs(record(tmp_path, trackers=[server.spec]))
+    assert re.search("987654.* Training goes on without it", capfd.readouterr().err)

@@ -7,6 +7,7 @@ import re
 import threading
 
 import pytest
+import wandb
 
 import sending
 import stepscope
@@ -138,4 +139,25 @@ def test_an_artifact_that_fails_holds_nothing_else_up(server, capfd):
         run.use_artifact("hf://org/base", kind="model")
         train(run, 1, 3)
     assert "hf://org/base is left out" in capfd.readouterr().err
+    assert (server.losses(), server.exit_codes) == ([1, 2, 3], [0])
+
+
+def test_a_joined_run_in_shared_mode_gets_everything_at_once(server, capfd):
+    with wandb.init(mode="shared", settings=wandb.Settings(console="off")) as theirs:
+        theirs.log({"theirs": 1}, step=5)
+        with stepscope.start("runs", trackers=["wandb"]) as run:
+            train(run, 1, 3)
+            eventually(lambda: server.losses() == [1, 2, 3])
+    wandb.teardown()
+    assert [row["stepscope/step"] for row in server.history if "stepscope/step_s" in row] == [
+        1,
+        2,
+        3,
+    ]
+    assert sum("theirs" in row for row in server.history) == 1
+    assert "stepscope: wandb" not in capfd.readouterr().err
+
+
+def test_a_run_of_our_own_in_shared_mode(server):
+    record("runs", trackers={"name": "wandb", "mode": "shared"})
     assert (server.losses(), server.exit_codes) == ([1, 2, 3], [0])

@@ -79,8 +79,8 @@ def main(words: Sequence[str]) -> int:
         "--to",
         required=True,
         metavar="TRACKER",
-        help="wandb, mlflow, tensorboard, aim, jsonl or stdout; or JSON with settings, such as "
-        '\'{"name": "wandb", "project": "p"}\'',
+        help="wandb, mlflow, tensorboard, aim, trackio, jsonl or stdout; or JSON with settings, "
+        'such as \'{"name": "wandb", "project": "p"}\'',
     )
     parser.add_argument("--follow", action="store_true", help="keep sending until the run is over")
     parser.add_argument("--rank", type=int, default=0, metavar="N", help="default: %(default)s")

@@ -9,16 +9,8 @@ from typing import Any
 import aim
 
 from stepscope._core import Row
+from stepscope.trackers._fitting import with_64_bits
 from stepscope.trackers._interface import Source, Tracker
-
-
-def _storable(value: Any) -> Any:
-    """Aim stores integers of 64 bits."""
-    if isinstance(value, dict):
-        return {key: _storable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_storable(item) for item in value]
-    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
 
 
 class Aim(Tracker):
@@ -42,7 +34,7 @@ class Aim(Tracker):
         )
         state["run"] = self._run.hash
         self._run.name = (run_name or source.run_id) + source.name.removeprefix(source.run_id)
-        self._run["hparams"] = _storable(source.config)
+        self._run["hparams"] = with_64_bits(source.config)
         self._run["stepscope"] = {"run_id": source.run_id, "rank": source.rank, "status": "running"}
 
     def send(self, rows: Sequence[Row]) -> None:
@@ -54,7 +46,7 @@ class Aim(Tracker):
 
     def finish(self, summary: Mapping[str, Any]) -> None:
         figures = {key: value for key, value in summary.items() if key != "config"}
-        self._run["stepscope", "summary"] = _storable(figures)
+        self._run["stepscope", "summary"] = with_64_bits(figures)
         self._run["stepscope", "status"] = summary["status"]
 
     def close(self) -> None:

@@ -31,6 +31,19 @@ def flatten(nested: Mapping[str, Any], separator: str, prefix: str = "") -> dict
     return flat
 
 
+def with_64_bits(nested: Mapping[str, Any]) -> dict[str, Any]:
+    """Turns each integer that does not fit in 64 bits into text."""
+
+    def fit(value: Any) -> Any:
+        if isinstance(value, dict):
+            return with_64_bits(value)
+        if isinstance(value, list):
+            return [fit(item) for item in value]
+        return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**63 else value
+
+    return {key: fit(value) for key, value in nested.items()}
+
+
 def final_figures(summary: Mapping[str, Any]) -> dict[str, float]:
     """The summary's known numbers, such as "stepscope/summary/tokens/per_second"."""
     figures = {key: value for key, value in summary.items() if key not in _NOT_FIGURES}
@@ -43,7 +56,17 @@ def last_step(summary: Mapping[str, Any]) -> int:
     return next((step for step in steps if step is not None), 0)
 
 
+def end_time_s(started_s: float, summary: Mapping[str, Any]) -> float:
+    """When the last attempt ended. It is the same on every try, so a repeat is seen as one."""
+    return started_s + float(summary["attempts"][-1]["time"]["wall_s"])
+
+
 def artifact_name(artifact: Mapping[str, Any]) -> str:
     """The last part of its path, in characters that every tracker takes."""
     name = artifact["path"].rstrip("/").rpartition("/")[2]
     return re.sub(r"[^A-Za-z0-9_.-]", "_", name)[:64].strip(".") or "artifact"
+
+
+def lineage(summary: Mapping[str, Any]) -> list[str]:
+    """A line for each artifact, such as "made /runs/a/checkpoint-10"."""
+    return [f"{item['direction']} {item['path']}" for item in summary["artifacts"]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import posixpath
 import re
 import zlib
@@ -21,6 +22,7 @@ from stepscope.trackers._child import tell
 from stepscope.trackers._fitting import (
     artifact_name,
     changed_name,
+    end_time_s,
     final_figures,
     flatten,
     last_step,
@@ -34,8 +36,15 @@ _VALUE_CHARACTERS = 6000
 _BATCH_PARAMS = 100
 _BATCH_BYTES = 900_000
 _UPLOAD_TRIES = 3
+_UPLOAD_TIMEOUT_S = 600
+_TIMEOUT_VARIABLE = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
-_FINAL_CODES = ("INVALID_PARAMETER_VALUE", "UNAUTHENTICATED", "PERMISSION_DENIED")
+_FINAL_CODES = (
+    "INVALID_PARAMETER_VALUE",
+    "UNAUTHENTICATED",
+    "PERMISSION_DENIED",
+    "RESOURCE_DOES_NOT_EXIST",
+)
 
 
 @functools.lru_cache(maxsize=2**17)
@@ -77,6 +86,18 @@ def _refusals() -> Iterator[None]:
         raise
 
 
+@contextmanager
+def _upload_timeout() -> Iterator[None]:
+    """The client gives a file only the time of any other request, which senders keep short."""
+    usual = os.environ.get(_TIMEOUT_VARIABLE, "120")
+    given = os.environ.get("MLFLOW_ARTIFACT_UPLOAD_DOWNLOAD_TIMEOUT")
+    os.environ[_TIMEOUT_VARIABLE] = given or str(max(int(usual), _UPLOAD_TIMEOUT_S))
+    try:
+        yield
+    finally:
+        os.environ[_TIMEOUT_VARIABLE] = usual
+
+
 class Mlflow(Tracker):
     @_refusals()
     def __init__(
@@ -84,6 +105,8 @@ class Mlflow(Tracker):
         source: Source,
         tracking_uri: str | None = None,
         experiment: str | None = None,
+        experiment_id: str | None = None,
+        run_id: str | None = None,
         run_name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         upload: bool = False,
@@ -98,34 +121,51 @@ class Mlflow(Tracker):
                 lambda m: str(Path(m[0]).absolute()),
                 self._client.tracking_uri,
             )
+        is_joined = bool(run_id) and source.rank == 0
+        # The run's owner would get an error if it set a parameter that we had set already.
+        self._param_prefix = "stepscope/" if is_joined else ""
         if "run" not in state:
-            state["run"] = self._find_or_create(
-                self._experiment_id(experiment), run_name, tags or {}
-            )
+            if is_joined:
+                for key, value in self._tags(tags).items():
+                    self._client.set_tag(run_id, key, value)
+                state["run"] = run_id
+            else:
+                experiment_id = self._experiment_id(experiment, experiment_id, run_id)
+                state["run"] = self._find_or_create(experiment_id, run_name, self._tags(tags))
         self._id = state["run"]
         self._client.update_run(self._id, status="RUNNING")
         if state.get("attempt") != source.attempt:
             self._send_config()
             state["attempt"] = source.attempt
 
-    def _experiment_id(self, name: str | None) -> str:
+    def _experiment_id(self, name: str | None, given_id: str | None, run_id: str | None) -> str:
+        if run_id:
+            return str(self._client.get_run(run_id).info.experiment_id)
+        # A name from the settings comes before an id, and one from the environment after it.
+        if given_id and name in (None, os.environ.get("MLFLOW_EXPERIMENT_NAME")):
+            return str(self._client.get_experiment(given_id).experiment_id)
         name = name or "stepscope"
         found = self._client.get_experiment_by_name(name)
         return str(found.experiment_id if found else self._client.create_experiment(name))
 
-    def _find_or_create(self, experiment: str, name: str | None, tags: Mapping[str, Any]) -> str:
-        """A run may be there from a request whose answer was lost."""
+    def _tags(self, given: Mapping[str, Any] | None) -> dict[str, str]:
         source = self.source
         digest = f"{zlib.crc32(source.name.encode(errors='replace')):08x}"
-        for run in self._client.search_runs([experiment], f"tags.`stepscope.key` = '{digest}'"):
+        ours = {"run_id": source.run_id, "rank": source.rank, "key": digest}
+        tags = {**(given or {}), **{f"stepscope.{key}": value for key, value in ours.items()}}
+        return {_key(key): _text(value) for key, value in tags.items()}
+
+    def _find_or_create(self, experiment: str, name: str | None, tags: dict[str, str]) -> str:
+        """A run may be there from a request whose answer was lost."""
+        source = self.source
+        same_key = f"tags.`stepscope.key` = '{tags['stepscope.key']}'"
+        for run in self._client.search_runs([experiment], same_key):
             if run.data.tags["stepscope.run_id"] == source.run_id:
                 return str(run.info.run_id)
-        ours = {"run_id": source.run_id, "rank": source.rank, "key": digest}
-        tags = {**tags, **{f"stepscope.{key}": value for key, value in ours.items()}}
         run = self._client.create_run(
             experiment,
             start_time=int(source.started_s * 1000),
-            tags={_key(key): _text(value) for key, value in tags.items()},
+            tags=tags,
             run_name=(name or source.run_id) + source.name.removeprefix(source.run_id),
         )
         return str(run.info.run_id)
@@ -134,7 +174,7 @@ class Mlflow(Tracker):
         """A parameter cannot change, so a resume's other value gets a name of its own."""
         known = self._client.get_run(self._id).data.params
         params = {}
-        for name, value in flatten(self.source.config, ".").items():
+        for name, value in flatten(self.source.config, ".", self._param_prefix).items():
             key, text = _key(name), _text(value)
             if known.get(key, text) != text:
                 key = _key(f"attempt{self.source.attempt}/{name}")
@@ -148,7 +188,8 @@ class Mlflow(Tracker):
         """Files go to another store, which may refuse us while the server takes metrics."""
         for tries_left in reversed(range(_UPLOAD_TRIES)):
             try:
-                call(self._id, content, path)
+                with _upload_timeout():
+                    call(self._id, content, path)
                 return
             except Exception as error:
                 self._client.get_run(self._id)  # Raises if it is the server that is away.
@@ -186,8 +227,7 @@ class Mlflow(Tracker):
 
     @_refusals()
     def finish(self, summary: Mapping[str, Any]) -> None:
-        # The same time on every try, so that MLflow sees a repeat for what it is.
-        end_ms = int((self.source.started_s + summary["attempts"][-1]["time"]["wall_s"]) * 1000)
+        end_ms = int(end_time_s(self.source.started_s, summary) * 1000)
         step = last_step(summary)
         figures = [
             Metric(_key(n), value, end_ms, step) for n, value in final_figures(summary).items()

@@ -47,12 +47,23 @@ _BUILT_IN = {
         },
     ),
     "mlflow": _BuiltIn(
-        {"tracking_uri": str, "experiment": str, "run_name": str, "tags": dict, "upload": bool},
+        dict.fromkeys(("tracking_uri", "experiment", "experiment_id", "run_id", "run_name"), str)
+        | {"tags": dict, "upload": bool},
         needs_package=True,
-        variables={"tracking_uri": "MLFLOW_TRACKING_URI", "experiment": "MLFLOW_EXPERIMENT_NAME"},
+        variables={
+            "tracking_uri": "MLFLOW_TRACKING_URI",
+            "experiment": "MLFLOW_EXPERIMENT_NAME",
+            "experiment_id": "MLFLOW_EXPERIMENT_ID",
+            "run_id": "MLFLOW_RUN_ID",
+        },
     ),
     "tensorboard": _BuiltIn({"dir": Path}),
     "aim": _BuiltIn({"repo": Path, "experiment": str, "run_name": str}, needs_package=True),
+    "trackio": _BuiltIn(
+        {"project": str, "run_name": str, "group": str, "dir": Path, "server_url": str},
+        needs_package=True,
+        variables={"dir": "TRACKIO_DIR", "server_url": "TRACKIO_SERVER_URL"},
+    ),
     "jsonl": _BuiltIn({"dir": Path}),
     "stdout": _BuiltIn({}),
 }

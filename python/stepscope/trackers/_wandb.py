@@ -14,7 +14,7 @@ import wandb
 
 from stepscope._core import Row
 from stepscope.trackers._child import tell
-from stepscope.trackers._fitting import artifact_name, changed_name, final_figures
+from stepscope.trackers._fitting import artifact_name, changed_name, final_figures, lineage
 from stepscope.trackers._follower import cause_of
 from stepscope.trackers._interface import RefusedError, Source, Tracker
 
@@ -32,9 +32,14 @@ _OWN_RUN_SETTINGS: dict[str, Any] = {
 }
 
 
+def _is_shared(run: Any) -> bool:
+    """Several processes write to such a run. It ignores `step=`, and `run.step` raises."""
+    return bool(run.settings.mode == "shared")
+
+
 def settings_of(run: Any) -> dict[str, str]:
     """What lets `stepscope sync` continue a run that the user opened."""
-    mode = "offline" if run.offline else "online"
+    mode = "offline" if run.offline else "shared" if _is_shared(run) else "online"
     found = {"id": run.id, "project": run.project, "entity": run.entity, "mode": mode}
     return {key: value for key, value in found.items() if value}
 
@@ -100,8 +105,7 @@ class _WandbRun(Tracker):
             item.add_reference(f"file://{location}", name=name, checksum=False)
 
     def finish(self, summary: Mapping[str, Any]) -> None:
-        lineage = [f"{item['direction']} {item['path']}" for item in summary["artifacts"]]
-        words = {"stepscope/status": summary["status"], "stepscope/artifacts": lineage}
+        words = {"stepscope/status": summary["status"], "stepscope/artifacts": lineage(summary)}
         self._run.summary.update(final_figures(summary) | words)
 
 
@@ -141,7 +145,8 @@ class Wandb(_WandbRun):
         except Exception:
             wandb.teardown()  # Else the client would tell the next try that the id is in use.
             raise
-        self._first_new_step = run.step
+        self._has_steps = not _is_shared(run)
+        self._first_new_step = run.step if self._has_steps else 0
         # A run that the user named may hold rows of theirs before ours.
         offset = self._first_new_step - source.rows_sent if given_id else 0
         self._step = source.state.setdefault("offset", offset) + source.rows_sent
@@ -149,7 +154,9 @@ class Wandb(_WandbRun):
 
     def send(self, rows: Sequence[Row]) -> None:
         for step, row in enumerate(rows, self._step):
-            if step >= self._first_new_step:
+            if not self._has_steps:
+                self._run.log(_history(row))
+            elif step >= self._first_new_step:
                 self._run.log(_history(row), step=step, commit=True)
         self._step += len(rows)
 
@@ -177,7 +184,9 @@ class JoinedWandb(_WandbRun):
         super().__init__(source, run, upload)
         run.define_metric("stepscope/*", step_metric=_AXIS)
         self._defined = {_AXIS, "_timestamp"}
-        self._wait_for_owner()
+        self._has_steps = not _is_shared(run)
+        if self._has_steps:
+            self._wait_for_owner()
 
     def _wait_for_owner(self) -> None:
         """The owner's first row shows how it logs. See `_yield_steps`."""
@@ -188,7 +197,7 @@ class JoinedWandb(_WandbRun):
 
     def _yield_steps(self) -> None:
         """Each row of ours moves W&B's step on, and it drops the owner's `step=` below that."""
-        if _is_given_steps(self._run) and not self._closing.is_set():
+        if self._has_steps and _is_given_steps(self._run) and not self._closing.is_set():
             tell(
                 "wandb: this run is logged to with step=, so stepscope's rows follow when training "
                 "ends. For live charts in a run of their own, set join to false."

@@ -1,0 +1,107 @@
+"""Trackio. It keeps one of two entries with the same id, so a repeated batch adds nothing.
+
+This uses the layer below `trackio.log`, which would give each row a random id, date a backlog by
+when it was sent, and turn a failed delivery into a warning.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timezone
+from typing import Any
+
+from stepscope._core import Row
+from stepscope.trackers._fitting import end_time_s, final_figures, last_step, lineage, with_64_bits
+from stepscope.trackers._interface import RefusedError, Source, Tracker
+
+_Entry = dict[str, Any]
+
+
+def _date(time_s: float) -> str:
+    return datetime.fromtimestamp(time_s, timezone.utc).isoformat()
+
+
+class Trackio(Tracker):
+    def __init__(
+        self,
+        source: Source,
+        project: str = "stepscope",
+        run_name: str | None = None,
+        group: str | None = None,
+        dir: str | None = None,
+        server_url: str | None = None,
+    ) -> None:
+        super().__init__(source)
+        if dir:
+            os.environ["TRACKIO_DIR"] = dir  # Trackio reads it once, when it is imported.
+        from trackio import fragments, remote_client, sqlite_storage, utils
+
+        try:
+            sqlite_storage.SQLiteStorage.validate_project_name(project)
+        except ValueError as error:
+            raise RefusedError(str(error)) from error
+        self._fragments, self._reserved = fragments, utils.RESERVED_KEYS
+        self._server = self._inbox = None
+        if server_url:
+            url, token = utils.parse_trackio_server_url(server_url)
+            token = token or os.environ.get("TRACKIO_WRITE_TOKEN")
+            if not token or not url.startswith(("http://", "https://")):
+                raise RefusedError(
+                    "server_url must be a URL, with a write_token in it or in TRACKIO_WRITE_TOKEN"
+                )
+            self._server = remote_client.RemoteClient(url, write_token=token)
+        elif utils.get_storage_mode() == "jsonl":  # SQLite is unsafe on a network filesystem.
+            self._inbox = fragments.FragmentWriter()
+
+        name = (run_name or source.run_id) + source.name.removeprefix(source.run_id)
+        self._run = {"project": project, "run": name, "run_id": source.name}
+        self._group = group or (source.run_id if source.world_size > 1 else None)
+        self._rows_sent = source.rows_sent
+
+    def _config(self, **outcome: Any) -> dict[str, Any]:
+        source = self.source
+        # Keys that start with "_" are Trackio's own.
+        config = {f"config{k}" if k.startswith("_") else k: v for k, v in source.config.items()}
+        return with_64_bits(config) | {
+            "stepscope": {"run_id": source.run_id, "rank": source.rank, **outcome},
+            "_Group": self._group,
+            "_Created": source.state.setdefault("created", _date(source.started_s)),
+        }
+
+    def _entry(self, key: object, step: int, time_s: float, metrics: Mapping[str, float]) -> _Entry:
+        renamed = {
+            f"__{name}" if name in self._reserved or name.startswith("__") else name: value
+            for name, value in metrics.items()
+        }
+        entry = {"log_id": f"{self.source.name}-{key}", "step": step, "timestamp": _date(time_s)}
+        return self._run | entry | {"metrics": renamed}
+
+    def _deliver(self, entries: list[_Entry]) -> None:
+        records = [self._fragments.metric_record(entry) for entry in entries]
+        if self._server:
+            self._server.predict(api_name="/bulk_log", logs=records, hf_token=None)
+        elif self._inbox:
+            self._inbox.write_local(records)
+        else:
+            self._fragments.import_records(records)
+
+    def send(self, rows: Sequence[Row]) -> None:
+        entries = [
+            self._entry(number, row.step, row.time_s, row.metrics)
+            for number, row in enumerate(rows, self._rows_sent)
+        ]
+        if self._rows_sent == self.source.rows_sent:
+            entries[0]["config"] = self._config(status="running")
+        self._deliver(entries)
+        self._rows_sent += len(rows)
+
+    def finish(self, summary: Mapping[str, Any]) -> None:
+        time_s = end_time_s(self.source.started_s, summary)
+        key = f"end-{self._rows_sent}"
+        entry = self._entry(key, last_step(summary), time_s, final_figures(summary))
+        config = self._config(status=summary["status"], artifacts=lineage(summary))
+        self._deliver([entry | {"config": config}])
+
+
+TRACKER = Trackio
