@@ -83,6 +83,21 @@ def test_packed_rows_that_are_padded_without_a_mask(tmp_path):
     assert counts(tiny.summary_of(tmp_path, tiny.model(pad_token_id=2), [inputs])) == (3, 12, 10, 7)
 
 
+@pytest.mark.parametrize("mask", ["ones", "pairs"])
+def test_packed_rows_whose_padding_stays_at_position_0(tmp_path, mask):
+    ids = torch.tensor([[5, 6, 2, 7, 8, 2], [5, 6, 2, 2, 2, 2]])
+    positions = torch.tensor([[0, 1, 2, 0, 1, 2], [0, 1, 2, 0, 0, 0]])
+    documents = torch.tensor([[1, 1, 1, 2, 2, 2], [1, 1, 1, 0, 0, 0]])
+    pairs = (documents[:, :, None] == documents[:, None]).tril() & (documents[:, None] != 0)
+    inputs = {
+        "input_ids": ids,
+        "position_ids": positions,
+        "labels": ids.masked_fill((positions == 0) | (ids == 2), -100),
+        "attention_mask": torch.ones_like(ids) if mask == "ones" else pairs[:, None],
+    }
+    assert counts(tiny.summary_of(tmp_path, tiny.model(pad_token_id=2), [inputs])) == (3, 12, 9, 3)
+
+
 def prompt_tuned():
     config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
     return peft.get_peft_model(tiny.model(), config)

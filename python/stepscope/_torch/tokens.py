@@ -85,25 +85,34 @@ def _real_tokens(mask: Any, shape: Sequence[int], slots: int) -> Count:
     earlier = mask.shape[-1] - shape[-1]
     if mask.dim() <= len(shape):
         return _count_other_than(mask, 0, earlier)
-    # A mask of who attends to whom: a position is real if it may attend to itself.
+    return _count_other_than(_sees_itself(mask[..., earlier:], shape), 0)
+
+
+def _sees_itself(mask: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """In a mask of who attends to whom, a position is real if it may attend to itself."""
     if mask.dim() == 4:
         mask = mask[:, 0] == 0 if mask.is_floating_point() else mask[:, 0]
-    mask = mask[..., earlier:].expand(-1, shape[-1], -1)
-    return _count_other_than(mask.diagonal(dim1=1, dim2=2).expand(shape[0], -1), 0)
+    return mask.expand(-1, shape[-1], -1).diagonal(dim1=1, dim2=2).expand(shape[0], -1)
 
 
 def _mask_of(named: Mapping[str, Any], pad_id: int | None) -> Any:
-    """Packed rows have no mask. Their padding is the unlabelled run of pad ids that ends a row."""
-    mask, ids, labels = (named.get(name) for name in ("attention_mask", "input_ids", "labels"))
-    is_packed = mask is None and named.get("position_ids") is not None
-    if (
-        not is_packed
-        or pad_id is None
-        or ids is None
-        or getattr(labels, "shape", None) != ids.shape
-    ):
+    """A packed row's padding is the unlabelled run of pad ids that ends it, masked or not."""
+    mask, ids, labels, positions = map(
+        named.get, ("attention_mask", "input_ids", "labels", "position_ids")
+    )
+    if not isinstance(positions, torch.Tensor) or ids is None:
         return mask
-    return up_to_last((ids != pad_id) | (labels != _core.IGNORED_LABEL))
+    if isinstance(mask, torch.Tensor) and mask.dim() == 4 and mask.size(-1) == ids.size(-1):
+        mask = _sees_itself(mask, ids.shape)
+    if pad_id is None or getattr(labels, "shape", None) != ids.shape:
+        return mask
+    if mask is None:
+        return up_to_last((ids != pad_id) | (labels != _core.IGNORED_LABEL))
+    if not isinstance(mask, torch.Tensor) or not mask.shape == positions.shape == ids.shape:
+        return mask
+    # A mask says that an unlabelled end of text is real, so only its position can overrule that.
+    is_used = (ids != pad_id) | (labels != _core.IGNORED_LABEL) | (positions != 0)
+    return up_to_last(is_used) & (mask != 0)
 
 
 def up_to_last(marked: torch.Tensor) -> torch.Tensor:
