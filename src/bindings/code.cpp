@@ -6,6 +6,8 @@
 
 // After Python.h. Before 3.11, only this declares PyFrame_GetBack.
 #include <frameobject.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -114,7 +116,9 @@ class PythonInterpreter : public record::Interpreter {
 
 std::shared_ptr<StackSampler> sample_stacks(Recorder& self, const std::string& own_folder) {
   const auto interpreter = std::make_shared<PythonInterpreter>(own_folder);
-  interpreter->remember(::pthread_self(), ::gettid());
+  // glibc has gettid() only from 2.30, and the wheels are built on 2.28.
+  const auto kernel_id = static_cast<pid_t>(::syscall(SYS_gettid));
+  interpreter->remember(::pthread_self(), kernel_id);
   return self.sources().start<StackSampler>(self, interpreter);
 }
 
