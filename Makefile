@@ -16,14 +16,35 @@ SITE = $(shell $(VENV)/bin/python -c "import sysconfig; print(sysconfig.get_path
 CONFIGURE = cmake -S . -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
   "-DCMAKE_PREFIX_PATH=$(SITE)/cmeel.prefix;$(SITE)/nlohmann_json"
 FUZZ_SECONDS ?= 600
+# The versions of Python that `make wheel` builds for. The default is that of .venv.
+PYTHONS ?= $(shell $(VENV)/bin/python -c "import sysconfig; print(sysconfig.get_python_version())")
+FRAMEWORKS ?= llamafactory swift axolotl
+NEWEST := build/newest-torch
+# Builds the wheel for the Python of the environment $(1), and installs it there.
+INSTALL_WHEEL = scripts/build-wheel $(1)/bin/python build/wheel $(1)/dist && \
+  uv pip install --quiet --python $(1) --reinstall $(1)/dist/*.whl
 
-.PHONY: demo test test-integrations test-pinned test-reliability sanitize fuzz lint format bench \
-  bench-here develop googletest promtool clean
-.PRECIOUS: $(VENV)/.has-%
+.PHONY: demo demo-build wheel test test-integrations test-pinned test-reliability test-wheels \
+  test-frameworks test-newest-torch sanitize fuzz lint format bench bench-here develop googletest \
+  promtool clean
+.PRECIOUS: $(VENV)/.has-% build/frameworks/%/.has-packages
 
-demo: $(VENV)/.has-demo
-	$(INSTALL)
+# To start sooner, the demo's build is not optimised, and torch is installed while it compiles.
+demo: $(VENV)/.has-build
+	@$(MAKE) --no-print-directory --jobs 2 demo-build $(VENV)/.has-demo
 	stepscope demo $(ARGS)
+	@echo "The build in $(VENV) is not optimised. For real jobs, use 'make wheel' or 'pip install .'."
+
+$(VENV)/.has-build $(VENV)/.has-demo: PIP_FLAGS = --no-compile
+demo-build: BUILD = build/demo
+demo-build:
+	$(INSTALL) -Ccmake.build-type=None
+
+wheel: $(VENV)/.has-wheel
+	set -e; for version in $(PYTHONS); do \
+	  python=$$(scripts/get-python $$version build/pythons); \
+	  scripts/build-wheel $$python build/wheel dist; \
+	done
 
 test: develop
 	ctest --test-dir $(BUILD) --output-on-failure --parallel $(JOBS)
@@ -43,6 +64,27 @@ test-pinned: $(PINNED)/.has-packages
 	PYTHONPATH=$(abspath $(PINNED))/torchao $(PINNED)/bin/pytest --quiet tests/pinned/test_torchtune.py
 	$(PINNED)/bin/pytest --quiet tests/pinned/test_fms.py tests/integrations/test_trl.py \
 	  $(addprefix tests/python/test_,compat.py lifecycle.py memory.py scanner.py time.py tokens.py)
+
+test-wheels: PYTHONS = $(shell sed -n 's/.*Python :: \(3\.[0-9]*\).*/\1/p' pyproject.toml)
+test-wheels: wheel develop $(VENV)/.has-uv
+	pytest --quiet tests/wheels $(ARGS)
+
+# Each framework has an environment of its own, which gets stepscope as a wheel.
+test-frameworks: develop $(FRAMEWORKS:%=install-in-%)
+	pytest --quiet $(FRAMEWORKS:%=tests/frameworks/test_%.py) $(ARGS)
+
+install-in-%: build/frameworks/%/.has-packages $(VENV)/.has-wheel
+	$(call INSTALL_WHEEL,build/frameworks/$*)
+
+# Only torch is newer than constraints.txt has it. It is looked up again each time.
+test-newest-torch: $(VENV)/.has-wheel $(VENV)/.has-uv
+	uv venv --quiet --clear --python $(VENV)/bin/python $(NEWEST)
+	grep -v '^torch==' constraints.txt >$(NEWEST)/constraints.txt
+	uv pip install --quiet --python $(NEWEST) --constraint $(NEWEST)/constraints.txt --group test
+	$(call INSTALL_WHEEL,$(NEWEST))
+	@$(NEWEST)/bin/python -c "import torch; print('torch', torch.__version__)"
+	$(NEWEST)/bin/pytest --quiet $(ARGS) $(addprefix tests/python/test_, \
+	  compat.py flops.py harmless.py loops.py memory.py parallel.py time.py tokens.py)
 
 test-reliability: develop
 	pytest --quiet --capture=no tests/reliability $(ARGS)
@@ -113,7 +155,7 @@ $(VENV)/bin/pip:
 	$(VENV)/bin/pip install --quiet 'pip>=25.1'
 
 $(VENV)/.has-%: pyproject.toml constraints.txt | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --constraint constraints.txt --group $*
+	$(VENV)/bin/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --group $*
 	touch $@
 
 $(PINNED)/.has-packages: tests/pinned/requirements.txt
@@ -123,4 +165,11 @@ $(PINNED)/.has-packages: tests/pinned/requirements.txt
 	$(PINNED)/bin/pip install --quiet --requirement $<
 	# torchtune needs this torchao, and peft refuses to run beside it.
 	$(PINNED)/bin/pip install --quiet --upgrade --no-deps --target $(PINNED)/torchao torchao==0.10.0
+	touch $@
+
+# Axolotl needs Python 3.12. With uv, the environments share one copy of torch's CUDA libraries.
+build/frameworks/%/.has-packages: tests/frameworks/%.txt | $(VENV)/.has-uv
+	python=$$(scripts/get-python $(if $(filter axolotl,$*),3.12,3.11) build/pythons) && \
+	  uv venv --quiet --clear --python $$python $(@D)
+	uv pip install --quiet --python $(@D) --requirement $<
 	touch $@
