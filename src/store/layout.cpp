@@ -230,7 +230,7 @@ std::vector<LogFile> list_logs(const RunFiles& run) {
   for (const fs::path& directory : run.directories) {
     for (const fs::path& path : entries_of(directory)) {
       const auto process = parse_log_name(path.filename().native());
-      if (!process) continue;
+      if (!process || (run.only_rank && process->second != run.only_rank)) continue;
       const auto [known, is_new] = paths.try_emplace(*process, path);
       std::error_code ignored;
       if (!is_new && fs::file_size(path, ignored) > fs::file_size(known->second, ignored)) {

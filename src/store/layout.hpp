@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -35,6 +36,7 @@ struct RunFiles {
 
   std::vector<std::filesystem::path> directories;
   std::size_t chosen_from = 1;  ///< How many runs `gather_run` found, of which this is the newest.
+  std::optional<int> only_rank;  ///< If it is set, the other ranks' logs are left out.
 
   /// The one with the lowest rank of the last attempt.
   [[nodiscard]] const std::filesystem::path& directory() const { return directories.front(); }
