@@ -1,5 +1,7 @@
 """Predictions against real training, measured by the allocator."""
 
+import json
+
 import pytest
 import torch
 import transformers
@@ -157,3 +159,40 @@ def test_a_model_that_cannot_be_planned_is_refused(tmp_path, plan):
     saved(tmp_path)
     with pytest.raises(ValueError, match="--lora-targets"):
         plan("--batch-size", 1, "--lora-rank", 4, "--lora-targets", "nothing")
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"num_hidden_layers": 10**6}, "1,000,000, and plan takes up to 1,000 layers"),
+        ({"vocab_size": "many"}, "field 'vocab_size'.*expected int"),
+        ({"architectures": ["LlamaForTokenClassification"]}, "is a LlamaForTokenClassification"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "quantized by gptq"),
+    ],
+)
+def test_a_configuration_is_refused_with_the_whole_cause(tmp_path, plan, setting, cause):
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama", **setting}))
+    with pytest.raises(ValueError, match=cause):
+        plan("--batch-size", 1)
+
+
+def test_targets_with_spaces_all_get_adapters(tmp_path, plan):
+    saved(tmp_path)
+    predicted = plan("--batch-size", 1, "--lora-rank", 4, "--lora-targets", "q_proj, o_proj")
+    assert predicted["model"]["trainable_parameters"] == 2 * 2 * 4 * (128 + 128)
+
+
+def test_experts_in_float32(tmp_path, plan):
+    sizes = {"hidden_size": 64, "moe_intermediate_size": 64, "head_dim": 16, "vocab_size": 1000}
+    counts = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_experts": 8}
+    config = transformers.Qwen3MoeConfig(num_experts_per_tok=2, **sizes, **counts)
+    config.save_pretrained(tmp_path)
+    network = transformers.Qwen3MoeForCausalLM(config)
+    assert_close(plan("--batch-size", 4), measured(tmp_path / "run", network, 4))
+
+
+def test_a_t5_whose_output_layer_is_not_tied(tmp_path, plan):
+    network = saved(tmp_path, "t5")
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"tie_word_embeddings": False}))
+    assert plan("--batch-size", 1)["model"]["parameters"] == network.num_parameters() + 1000 * 128
