@@ -135,7 +135,9 @@ bench-here: $(VENV)/.has-bench
 	@python benchmarks/series_speed.py
 	@python benchmarks/footprint.py
 	@python benchmarks/native.py $(BUILD)/benchmarks
+	@python benchmarks/list_speed.py
 	@python benchmarks/planted_faults.py
+	@python benchmarks/advice.py
 	@python benchmarks/generation_overhead.py
 	@python benchmarks/trainer_overhead.py
 	@python benchmarks/trainer_overhead.py --step-ms 100 --without-peer --launches 72 --rounds 30

@@ -25,7 +25,7 @@ constexpr std::array kCommands = {
     Command{"compare", "show how two runs differ, and gate CI on it", compare},
     Command{"export", "write a run in another tool's format", export_run},
     Command{"sync", "send a run to a tracker", nullptr},
-    Command{"plan", "predict peak memory before training", nullptr},
+    Command{"plan", "predict memory and speed before training", nullptr},
     Command{"demo", "fine-tune a small model and show the result", nullptr},
     Command{"completion", "print a script that completes commands in a shell", completion},
 };

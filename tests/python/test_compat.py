@@ -30,6 +30,8 @@ def test_trainer_names(tmp_path):
     assert {"resume_from_checkpoint", "trial"} <= arguments.keys()
     assert hasattr(trainer, "_get_output_dir")
     assert all(hasattr(owner, name) for owner, name in _compat.loop_methods(trainer))
+    assert _compat.samples_as_the_trainer_does(trainer)
+    assert _compat.can_recompute(trainer.model)
 
 
 def test_the_models_listed_as_not_shifting_their_labels_do_not():
