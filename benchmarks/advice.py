@@ -11,10 +11,10 @@ import time
 from typing import Any
 
 import torch
+from tiny_trainer import keep_freed_memory, with_stepscope
 from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments
 
 import stepscope
-from tiny_trainer import keep_freed_memory, with_stepscope
 
 ROUNDS = 3
 Rows = list[dict[str, torch.Tensor]]

@@ -159,7 +159,13 @@ class RecordingRun(Run):
 
         return wrapper
 
-    def note_framework(self, name: str, trainer_class: str, version: str, facts: Callable[[], dict[str, int]] = dict) -> None:
+    def note_framework(
+        self,
+        name: str,
+        trainer_class: str,
+        version: str,
+        facts: Callable[[], dict[str, int]] = dict,
+    ) -> None:
         """Only the first call counts."""
         if not self._has_framework:
             self._has_framework = True

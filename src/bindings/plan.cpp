@@ -45,7 +45,8 @@ void bind_rehearsal(nb::module_& module) {
 
 void bind_baseline(nb::module_& module) {
   nb::class_<Baseline>(module, "Baseline")
-      .def(nb::new_([](const RecordedRun& run) { return baseline_of(summarize(run.directories())); }))
+      .def(nb::new_(
+          [](const RecordedRun& run) { return baseline_of(summarize(run.directories())); }))
       .def_ro("run_id", &Baseline::run_id)
       .def_ro("config_json", &Baseline::config_json)
       .def_ro("device", &Baseline::device)
@@ -65,7 +66,10 @@ void bind_baseline(nb::module_& module) {
 void bind_plan(nb::module_& module) {
   bind_rehearsal(module);
   bind_baseline(module);
-  nb::class_<Gpu>(module, "Gpu").def(nb::new_([](std::string_view name) { return gpu_named(name); })).def_ro("capability", &Gpu::capability);
+  nb::class_<Gpu>(module, "Gpu")
+      .def(nb::new_([](std::string_view name) { return gpu_named(name); }))
+      .def_ro("name", &Gpu::name)
+      .def_ro("capability", &Gpu::capability);
   nb::class_<Job>(module, "Job")
       .def(nb::init<std::string, Int, Int, Int, Int, Int, bool, bool>(), "setup"_a, "parameters"_a,
            "trainable_parameters"_a, "batch_size"_a, "seq_len"_a, "accumulation"_a,

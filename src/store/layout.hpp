@@ -35,7 +35,7 @@ struct RunFiles {
   RunFiles(std::vector<std::filesystem::path> all) : directories(std::move(all)) {}
 
   std::vector<std::filesystem::path> directories;
-  std::size_t chosen_from = 1;  ///< How many runs `gather_run` found, of which this is the newest.
+  std::size_t chosen_from = 1;   ///< How many runs `gather_run` found, of which this is the newest.
   std::optional<int> only_rank;  ///< If it is set, the other ranks' logs are left out.
 
   /// The one with the lowest rank of the last attempt.

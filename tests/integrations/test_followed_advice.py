@@ -57,7 +57,9 @@ def test_trainers_that_cannot_group_are_not_told_to(tmp_path, timed, kind):
         train = trainer_of(kind, columns, lambda: tiny.with_lora(timed()))
     else:
         settings |= {"num_generations": 2, "max_completion_length": 2}
-        train = trainer_of(kind, columns, timed, reward_funcs=lambda prompts, **_: [0] * len(prompts))
+        train = trainer_of(
+            kind, columns, timed, reward_funcs=lambda prompts, **_: [0] * len(prompts)
+        )
     finding, _ = told("padding", train, tmp_path, **settings)
     assert finding["change"] is None
     assert "group_by_length" not in finding["next_step"]

@@ -138,7 +138,9 @@ def test_lost_work_is_less_with_more_checkpoints(tmp_path, clock):
             train(directory, lambda: network(last_pass=16), **settings)
         train(directory, network, resume=True, **settings)
 
-    follow("lost_work", crash_and_resume, tmp_path, save_strategy="steps", save_steps=8, max_steps=20)
+    follow(
+        "lost_work", crash_and_resume, tmp_path, save_strategy="steps", save_steps=8, max_steps=20
+    )
 
 
 def test_a_slow_resume_skips_no_data(tmp_path, clock, train_timed):
@@ -210,7 +212,9 @@ def test_a_job_that_ran_out_of_memory_then_finishes(tmp_path, is_too_much, setti
 
 
 def recomputes(model):
-    return any(value is True for name, value in vars(model.model).items() if "checkpointing" in name)
+    return any(
+        value is True for name, value in vars(model.model).items() if "checkpointing" in name
+    )
 
 
 def test_ranks_that_mostly_reduce_gradients_accumulate(tmp_path):
@@ -261,8 +265,18 @@ def test_ranks_that_mostly_reduce_gradients_accumulate(tmp_path):
         ("launch-bound", "host_bound", {"per_device_train_batch_size"}, True),
         ("fp32", "slow_precision", {"bf16"}, True),
         ("needless-checkpointing", "needless_recompute", {"gradient_checkpointing"}, False),
-        ("slow-loader", "data_bound", {"dataloader_num_workers", "dataloader_persistent_workers"}, False),
-        ("oom", "out_of_memory", {"per_device_train_batch_size", "gradient_accumulation_steps"}, False),
+        (
+            "slow-loader",
+            "data_bound",
+            {"dataloader_num_workers", "dataloader_persistent_workers"},
+            False,
+        ),
+        (
+            "oom",
+            "out_of_memory",
+            {"per_device_train_batch_size", "gradient_accumulation_steps"},
+            False,
+        ),
     ],
 )
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -279,7 +293,9 @@ def test_the_trainer_takes_what_a_gpu_run_is_told(tmp_path, case, kind, names, c
 def test_the_gain_from_less_recomputing_is_that_of_a_measured_twin():
     finding = finding_of(shown(H200 / "runs" / "needless-checkpointing"), "needless_recompute")
     slow, twin = MEASURED["needless-checkpointing"], MEASURED["slow-loader"]
-    assert finding["expected"]["speedup"] == pytest.approx(slow["busy_s"] / twin["busy_s"], rel=0.25)
+    assert finding["expected"]["speedup"] == pytest.approx(
+        slow["busy_s"] / twin["busy_s"], rel=0.25
+    )
     assert finding["expected"]["peak_bytes"] == pytest.approx(twin["peak_bytes"], rel=0.25)
 
 

@@ -87,7 +87,11 @@ def test_what_could_not_be_trained_is_refused(words, cause):
         ("healthy-1b", [], "healthy-1b"),
         ("healthy-1b", ["--batch-size", 4, "--gradient-checkpointing"], "needless-checkpointing"),
         ("healthy-1b", ["--batch-size", 2, "--dtype", "fp32", "--autocast", "none"], "fp32"),
-        ("needless-checkpointing", ["--batch-size", 8, "--no-gradient-checkpointing"], "healthy-1b"),
+        (
+            "needless-checkpointing",
+            ["--batch-size", 8, "--no-gradient-checkpointing"],
+            "healthy-1b",
+        ),
         ("eager-attention", [], "eager-attention"),
         ("launch-bound", [], "launch-bound"),
     ],

@@ -128,6 +128,7 @@ def _prepared(setup: Setup) -> tuple[Any, Callable[[int], _core.Rehearsal]]:
 
 
 def _calibrate(planner: _core.Planner, run: _core.Baseline, own: Setup, prepared: Any) -> None:
+    @functools.cache  # The planner only borrows a rehearsal.
     def rehearse(batch_size: int) -> Any:
         model, rehearse_own = prepared(own)
         counts = (model.parameters, model.trainable_parameters)

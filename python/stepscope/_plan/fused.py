@@ -89,7 +89,9 @@ def _gated(module: Any, hidden: Tensor) -> Any:
 def fuse(model: Any, patches: Patches) -> None:
     """The output layer passes the hidden states on, and the loss takes them for the logits."""
     head = model.get_output_embeddings()
-    if not type(model).__name__.endswith(("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")):
+    if not type(model).__name__.endswith(
+        ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+    ):
         raise ValueError("a fused loss is only for a causal language model")
 
     def loss(logits: Tensor, *_: Any, **__: Any) -> Any:

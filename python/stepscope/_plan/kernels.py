@@ -53,7 +53,9 @@ def attention(
 def _product(left: torch.Tensor, right: torch.Tensor, result: torch.Tensor) -> Kernel:
     # Grouped, each row meets one expert's weights: the larger side does not count the experts.
     is_by_expert = left.dim() == right.dim() < result.dim()
-    flops = 2 * left.numel() * right.size(-1) if is_by_expert else 2 * result.numel() * left.size(-1)
+    flops = (
+        2 * left.numel() * right.size(-1) if is_by_expert else 2 * result.numel() * left.size(-1)
+    )
     is_16_bit = left.element_size() == 2
     is_unaligned = is_16_bit and any(max(t.stride()[-2:]) % 2 for t in (left, right, result))
     kind = KernelKind.unaligned_matmul if is_unaligned else KernelKind.matmul

@@ -28,7 +28,9 @@ def _build(setup: Setup) -> Any:
     options: dict[str, Any] = compat.dtype_option(getattr(torch, setup.dtype))
     if setup.attention is not None:
         is_flash = setup.attention == "flash"
-        options["attn_implementation"] = cuda.flash_implementation() if is_flash else setup.attention
+        options["attn_implementation"] = (
+            cuda.flash_implementation() if is_flash else setup.attention
+        )
     if setup.is_trainer:
         config.get_text_config().use_cache = False
     try:

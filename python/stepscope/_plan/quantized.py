@@ -70,7 +70,9 @@ class AdamW8bit:
     def __init__(self, model: torch.nn.Module) -> None:
         self._trained = [p for p in model.parameters() if p.requires_grad]
         self._embeddings = {
-            id(module.weight) for module in model.modules() if isinstance(module, torch.nn.Embedding)
+            id(module.weight)
+            for module in model.modules()
+            if isinstance(module, torch.nn.Embedding)
         }
         self.state: dict[Tensor, list[Tensor]] = {}
 

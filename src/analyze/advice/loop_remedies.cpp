@@ -17,8 +17,10 @@ double cores_of(const Summary& summary) {
   const Json environment = parse_json(summary.environment_json, kMaxConfigDepth).value_or(Json());
   const Json::json_pointer place("/hardware/cores");
   const bool is_known = environment.contains(place) && environment.at(place).is_number();
-  const auto ranks = std::ranges::count(summary.ranks, summary.ranks.front().host, &RankSummary::host);
-  return std::max((is_known ? environment.at(place).get<double>() : 1) / static_cast<double>(ranks), 1.0);
+  const auto ranks =
+      std::ranges::count(summary.ranks, summary.ranks.front().host, &RankSummary::host);
+  return std::max((is_known ? environment.at(place).get<double>() : 1) / static_cast<double>(ranks),
+                  1.0);
 }
 
 /// The processor time of a steady step in the first rank's own process.
@@ -49,8 +51,9 @@ Period period_of(const Trainer& trainer, const std::string& phase, std::int64_t 
   const Json given = trainer.value(verb + "_steps");
   const bool is_share = given.is_number() && given > 0 && given < 1;
   return {verb + "_steps",
-          is_share ? std::llround(std::ceil(given.get<double>() * static_cast<double>(planned_steps)))
-                   : trainer.count(verb + "_steps")};
+          is_share
+              ? std::llround(std::ceil(given.get<double>() * static_cast<double>(planned_steps)))
+              : trainer.count(verb + "_steps")};
 }
 
 }  // namespace
@@ -64,7 +67,8 @@ std::optional<Remedy> more_loader_workers(const Summary& summary, double data_s)
   constexpr double kMostWorkers = 16;
   const Trainer trainer(summary);
   // Each worker of a dataset without a length would read all of it, unless it is written for that.
-  if (!trainer.has("dataloader_num_workers") || trainer.fact("has_length") == 0) return std::nullopt;
+  if (!trainer.has("dataloader_num_workers") || trainer.fact("has_length") == 0)
+    return std::nullopt;
   const auto now = static_cast<double>(trainer.count("dataloader_num_workers"));
   const double step_s = summary.steady.step_s();
   const double rest_s = std::max(step_s - data_s, 1e-6);
@@ -72,7 +76,8 @@ std::optional<Remedy> more_loader_workers(const Summary& summary, double data_s)
   const std::optional<LoaderUse>& loader = summary.ranks.front().loader;
   const double workers_cpu_s = now > 0 && loader ? loader->busy.value().value_or(1) * loading_s : 0;
   // However many there are, the step waits for the rest of its work, and for cores.
-  const double least_s = std::max(rest_s, (step_cpu_s(summary) + workers_cpu_s) / cores_of(summary));
+  const double least_s =
+      std::max(rest_s, (step_cpu_s(summary) + workers_cpu_s) / cores_of(summary));
   const double workers = std::min(std::ceil(1.25 * loading_s / least_s), kMostWorkers);
   const double new_step_s = std::max(least_s, loading_s / workers);
   if (workers <= now || new_step_s > 0.9 * step_s) return std::nullopt;
@@ -104,7 +109,8 @@ std::optional<Remedy> batches_of_like_length(const Summary& summary) {
   if (trainer.value("train_sampling_strategy") == "random") {
     return Remedy{{{"train_sampling_strategy", "group_by_length"}}, ".", kOtherOrder};
   }
-  if (trainer.has("train_sampling_strategy") || !trainer.is_off("group_by_length")) return std::nullopt;
+  if (trainer.has("train_sampling_strategy") || !trainer.is_off("group_by_length"))
+    return std::nullopt;
   return Remedy{{{"group_by_length", true}}, ".", kOtherOrder};
 }
 
@@ -114,7 +120,8 @@ std::optional<Remedy> less_padding(const Summary& summary, double padded, double
   if (std::optional<Remedy> remedy = batches_of_like_length(summary)) {
     // On a device that waits for its host, fewer slots gain nothing.
     if (summary.devices.ranks.empty() || summary.devices.busy.value_or(0) >= 0.8) {
-      remedy->expected.speedup = speedup_from(summary, passes_s * (1 - (1 - padded) / (1 - kPaddingLeft)));
+      remedy->expected.speedup =
+          speedup_from(summary, passes_s * (1 - (1 - padded) / (1 - kPaddingLeft)));
     }
     return remedy;
   }
@@ -124,8 +131,8 @@ std::optional<Remedy> less_padding(const Summary& summary, double padded, double
       trainer.fact("can_pack") == 1) {
     return Remedy{{{"packing", true}}, ", which puts several examples in each row.", fuller};
   }
-  if (trainer.is(kTorchtune) && trainer.has("dataset._component_") && !trainer.is_on("dataset.packed") &&
-      trainer.is_on("tokenizer.max_seq_len")) {
+  if (trainer.is(kTorchtune) && trainer.has("dataset._component_") &&
+      !trainer.is_on("dataset.packed") && trainer.is_on("tokenizer.max_seq_len")) {
     return Remedy{{{"dataset.packed", true}}, ", which puts several examples in each row.", fuller};
   }
   return std::nullopt;
@@ -138,11 +145,13 @@ std::optional<Remedy> less_often(const Summary& summary, const std::string& phas
   const std::int64_t planned = std::max(progress_of(summary).planned_steps.value_or(0), steps);
   const auto [setting, period] = period_of(trainer, phase, planned);
   // Lightning refuses an interval that is longer than an epoch.
-  const std::int64_t longest = std::min(planned, trainer.fact("longest_interval").value_or(planned));
+  const std::int64_t longest =
+      std::min(planned, trainer.fact("longest_interval").value_or(planned));
   if (period <= 0 || longest / period < 2) return std::nullopt;
   const double wanted = seconds / (kTolerableShare * std::max(training_s(summary) - seconds, 1e-9));
   const std::int64_t most = longest / period;
-  const std::int64_t next = period * std::llround(std::clamp(wanted, 2.0, static_cast<double>(most)));
+  const std::int64_t next =
+      period * std::llround(std::clamp(wanted, 2.0, static_cast<double>(most)));
   Remedy remedy{{{setting, next}},
                 phase == "checkpoint" ? ". A restart then goes back further." : "."};
   if (trainer.is_on("load_best_model_at_end")) {

@@ -85,13 +85,15 @@ std::optional<std::int64_t> peak_with(const Summary& summary, double scale, bool
   const std::optional<Footprint> now = footprint_of(summary);
   if (!now || !now->follows_batch) return std::nullopt;
   const double of_batch = scale * now->of_batch;
-  return whole_number(now->lasting + (accumulates ? now->gradients + of_batch : std::max(now->gradients, of_batch)));
+  return whole_number(now->lasting + (accumulates ? now->gradients + of_batch
+                                                  : std::max(now->gradients, of_batch)));
 }
 
 /// The name of the setting, of those that it has had.
 std::string recompute_setting(const Trainer& trainer) {
   if (trainer.is(kTorchtune)) return "enable_activation_checkpointing";
-  return trainer.has("activation_checkpointing") ? "activation_checkpointing" : "gradient_checkpointing";
+  return trainer.has("activation_checkpointing") ? "activation_checkpointing"
+                                                 : "gradient_checkpointing";
 }
 
 double all_steps(const Summary& summary, double step_s) {
@@ -108,11 +110,11 @@ std::optional<Remedy> smaller_micro_batches(const Summary& summary) {
   const std::int64_t whole = now->rows * now->passes;
   std::int64_t rows = now->rows / 2;
   while (whole % rows != 0) --rows;
-  return Remedy{
-      now->changed_to(rows, whole / rows),
-      ", which splits the same step into smaller passes.",
-      effect_of_new_batches(trainer, whole, whole),
-      {.peak_bytes = peak_with(summary, static_cast<double>(rows) / static_cast<double>(now->rows), true)}};
+  return Remedy{now->changed_to(rows, whole / rows),
+                ", which splits the same step into smaller passes.",
+                effect_of_new_batches(trainer, whole, whole),
+                {.peak_bytes = peak_with(
+                     summary, static_cast<double>(rows) / static_cast<double>(now->rows), true)}};
 }
 
 std::optional<Remedy> larger_micro_batches(const Summary& summary, double busy) {
@@ -122,23 +124,28 @@ std::optional<Remedy> larger_micro_batches(const Summary& summary, double busy) 
   const std::optional<Footprint> memory = footprint_of(summary);
   const std::optional<double> fullness = device_fullness(summary);
   if (!now || !memory || !fullness) return std::nullopt;
-  const double room = (kFullEnough - *fullness) * static_cast<double>(summary.memory.limit_bytes.value_or(0));
+  const double room =
+      (kFullEnough - *fullness) * static_cast<double>(summary.memory.limit_bytes.value_or(0));
   // Up to where the device is busy, and as far as the memory surely goes.
   const double fitting = (memory->peak + room - memory->lasting - memory->gradients) /
                          std::max(memory->most_of_batch, 1.0);
-  const auto most = std::llround(std::floor(std::clamp(std::min(1.5 / std::max(busy, 0.01), fitting), 0.0, 64.0)));
+  const auto most = std::llround(
+      std::floor(std::clamp(std::min(1.5 / std::max(busy, 0.01), fitting), 0.0, 64.0)));
   // Fewer passes leave the step as it is, so those come first.
   std::int64_t factor = std::min<std::int64_t>(most, now->passes);
   while (factor > 1 && now->passes % factor != 0) --factor;
   const std::int64_t passes = now->passes / std::max<std::int64_t>(factor, 1);
-  if (factor < 2) factor = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
+  if (factor < 2)
+    factor = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(most)));
   if (factor < 2) return std::nullopt;
   const auto scale = static_cast<double>(factor);
-  return Remedy{now->changed_to(factor * now->rows, passes),
-                ": a larger batch is nearly free until the device is busy, and there is memory for it.",
-                effect_of_new_batches(trainer, now->rows * now->passes, factor * now->rows * passes),
-                {speedup_from(summary, all_steps(summary, summary.steady.step_s() * (1 - std::max(1 / scale, busy / 0.9)))),
-                 peak_with(summary, scale, passes > 1)}};
+  return Remedy{
+      now->changed_to(factor * now->rows, passes),
+      ": a larger batch is nearly free until the device is busy, and there is memory for it.",
+      effect_of_new_batches(trainer, now->rows * now->passes, factor * now->rows * passes),
+      {speedup_from(summary, all_steps(summary, summary.steady.step_s() *
+                                                    (1 - std::max(1 / scale, busy / 0.9)))),
+       peak_with(summary, scale, passes > 1)}};
 }
 
 std::optional<Remedy> more_accumulation(const Summary& summary, double step_s, double moving_s) {
@@ -146,16 +153,19 @@ std::optional<Remedy> more_accumulation(const Summary& summary, double step_s, d
   const std::optional<Batching> now = batching_of(trainer);
   if (!now) return std::nullopt;
   const std::int64_t factor = moving_s > step_s / 2 ? 4 : 2;
-  const double saved_s = (moving_s + summary.steady.phase_s("optimizer")) * (1 - 1 / static_cast<double>(factor));
-  return Remedy{now->changed_to(now->rows, factor * now->passes),
-                ", so that gradients are reduced less often.",
-                effect_of_new_batches(trainer, now->rows * now->passes, factor * now->rows * now->passes),
-                {speedup_from(summary, all_steps(summary, saved_s)), peak_with(summary, 1, true)}};
+  const double saved_s =
+      (moving_s + summary.steady.phase_s("optimizer")) * (1 - 1 / static_cast<double>(factor));
+  return Remedy{
+      now->changed_to(now->rows, factor * now->passes),
+      ", so that gradients are reduced less often.",
+      effect_of_new_batches(trainer, now->rows * now->passes, factor * now->rows * now->passes),
+      {speedup_from(summary, all_steps(summary, saved_s)), peak_with(summary, 1, true)}};
 }
 
 double recompute_s(const Summary& summary) {
   const auto phase_s = [&](Phase phase) {
-    const auto on_device = summary.steady.figures.get(store::device_time_field(store::id_of(phase)));
+    const auto on_device =
+        summary.steady.figures.get(store::device_time_field(store::id_of(phase)));
     return summary.steady.mean_s(on_device.value_or(summary.steady.phase_ns(store::id_of(phase))));
   };
   // Backward runs most of forward again, and then does up to twice as much itself.
@@ -220,7 +230,8 @@ std::optional<Remedy> compiling(const Summary& summary) {
   const Trainer trainer(summary);
   const std::string setting = trainer.is(kTorchtune) ? "compile" : "torch_compile";
   if (!trainer.is_off(setting) || !summary.compiles.empty()) return std::nullopt;
-  return Remedy{{{setting, true}}, ", which fuses kernels and launches fewer. Compiling takes minutes."};
+  return Remedy{{{setting, true}},
+                ", which fuses kernels and launches fewer. Compiling takes minutes."};
 }
 
 std::optional<Remedy> liger_kernels(const Summary& summary) {
@@ -230,8 +241,9 @@ std::optional<Remedy> liger_kernels(const Summary& summary) {
       trainer.is_from("trl") || summary.devices.ranks.empty()) {
     return std::nullopt;
   }
-  return Remedy{{{"use_liger_kernel", true}},
-                ", which fuses the norms and activations, and whose loss never holds all the logits."};
+  return Remedy{
+      {{"use_liger_kernel", true}},
+      ", which fuses the norms and activations, and whose loss never holds all the logits."};
 }
 
 }  // namespace stepscope::analyze

@@ -138,7 +138,8 @@ std::optional<Finding> slow_resume(const Summary& summary) {
                   format_seconds(seconds)),
       seconds,
       {"Save the loader's position with the checkpoint, as torchdata's StatefulDataLoader does.",
-       {}, no_data_skip(summary, seconds)},
+       {},
+       no_data_skip(summary, seconds)},
       "resume");
 }
 

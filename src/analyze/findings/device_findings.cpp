@@ -78,11 +78,13 @@ std::optional<Finding> throttling_of(const Summary& summary, const RankSummary& 
       cause.words, format_seconds(slowed.total_s()),
       format_percent(slowed.total_s(), slowed.sampled_s),
       use.temperature_c ? fmt::format(", at up to {} °C", *use.temperature_c) : "");
-  Finding finding{
-      .kind = "throttling", .message = evidence, .next_step = advice_for(summary, {std::string(cause.advice)})};
+  Finding finding{.kind = "throttling",
+                  .message = evidence,
+                  .next_step = advice_for(summary, {std::string(cause.advice)})};
   if (slowed.lost_s) {
     if (*slowed.lost_s < 0.02 * slowed.sampled_s) return std::nullopt;
-    finding = costing_time(summary, "throttling", evidence, *slowed.lost_s, {std::string(cause.advice)});
+    finding =
+        costing_time(summary, "throttling", evidence, *slowed.lost_s, {std::string(cause.advice)});
   }
   finding.rank = rank_to_name(summary, rank.rank);
   return finding;
@@ -102,11 +104,11 @@ std::optional<Finding> worst_rank(const Summary& summary, Find find) {
 }  // namespace
 
 Advice against_fragmentation(const Summary& summary) {
-  const std::string text =
-      summary.traits.or_zero(store::Trait::expandable_segments) != 0
-          ? "Use batches of fewer different shapes"
-          : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the job starts. Batches of "
-            "fewer different shapes also help";
+  const std::string text = summary.traits.or_zero(store::Trait::expandable_segments) != 0
+                               ? "Use batches of fewer different shapes"
+                               : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True before the "
+                                 "job starts. Batches of "
+                                 "fewer different shapes also help";
   return {text + '.', {{kTransformers, text + ", as with the collator's pad_to_multiple_of."}}};
 }
 

@@ -38,7 +38,9 @@ Advice advice_on_memory(const Summary& summary, const std::optional<Whereabouts>
             halved(summary, "per_device_eval_batch_size")};
   }
   if (at && at->phase == "data") {
-    return {"Give the loader fewer workers, or have each hold less.", {}, halved(summary, "dataloader_num_workers")};
+    return {"Give the loader fewer workers, or have each hold less.",
+            {},
+            halved(summary, "dataloader_num_workers")};
   }
   if (at && at->phase == "optimizer") {
     return {
@@ -135,16 +137,17 @@ std::optional<Finding> out_of_memory(const Summary& summary) {
     if (failure->is_by_fragmentation()) advice = against_fragmentation(summary);
   }
   const double wall_s = summary.throughput.time.wall_s;
-  return advised(summary, advice, {
-      .kind = "out_of_memory",
-      .message =
-          who +
-          (says_out_of_memory(*last)
-               ? " ran out of memory"
-               : " was killed with its host's memory over 90% full, probably by the kernel,") +
-          evidence + (is_fatal ? " That ended the run." : " That cost a restart."),
-      .rank = at ? std::optional(at->rank) : std::nullopt,
-      .weight = is_fatal ? kFatal : (wall_s > 0 ? lost_s / wall_s : 0)});
+  return advised(
+      summary, advice,
+      {.kind = "out_of_memory",
+       .message =
+           who +
+           (says_out_of_memory(*last)
+                ? " ran out of memory"
+                : " was killed with its host's memory over 90% full, probably by the kernel,") +
+           evidence + (is_fatal ? " That ended the run." : " That cost a restart."),
+       .rank = at ? std::optional(at->rank) : std::nullopt,
+       .weight = is_fatal ? kFatal : (wall_s > 0 ? lost_s / wall_s : 0)});
 }
 
 std::optional<Finding> hang(const Summary& summary) {
@@ -201,7 +204,9 @@ std::optional<Finding> loss_not_finite(const Summary& summary) {
   return Finding{
       .kind = "loss_not_finite",
       .message = message,
-      .next_step = fmt::format("Go back to a checkpoint before that step. Lower the learning rate, {}and look for a batch with no labels.",
+      .next_step = fmt::format(
+          "Go back to a checkpoint before that step. Lower the learning rate, {}and look for a "
+          "batch with no labels.",
           summary.devices.processor.precision == "float16" ? "use bfloat16 and not float16, " : ""),
       .rank = rank_to_name(summary, rank),
       .cost_s = lasts ? std::optional(cost_s) : std::nullopt,

@@ -94,12 +94,13 @@ std::vector<Finding> find_all(const Summary& summary) {
 
 Finding costing_time(const Summary& summary, std::string kind, const std::string& evidence,
                      double cost_s, const Advice& advice, std::string_view phase) {
-  return advised(summary, advice, {.kind = std::move(kind),
-          .message = evidence,
-          .cost_s = cost_s,
-          .phase = std::string(phase),
-          .states_cost = true,
-          .weight = cost_s / std::max({training_s(summary), cost_s, 1e-9})});
+  return advised(summary, advice,
+                 {.kind = std::move(kind),
+                  .message = evidence,
+                  .cost_s = cost_s,
+                  .phase = std::string(phase),
+                  .states_cost = true,
+                  .weight = cost_s / std::max({training_s(summary), cost_s, 1e-9})});
 }
 
 }  // namespace stepscope::analyze

@@ -34,10 +34,11 @@ double lost_to_waits_s(const Summary& summary, const DeviceWaits& waits) {
 
 Advice against_idling(const Summary& summary, double busy) {
   const bool has_room = device_fullness(summary).value_or(1) < 0.5;
-  std::string text = has_room ? "Use a larger batch: it is nearly free until the device is busy, and "
-                                "there is memory for it."
-                              : "There may be no memory for a larger batch. Take Python work out of "
-                                "the step.";
+  std::string text = has_room
+                         ? "Use a larger batch: it is nearly free until the device is busy, and "
+                           "there is memory for it."
+                         : "There may be no memory for a larger batch. Take Python work out of "
+                           "the step.";
   if (summary.compiles.empty()) {
     text += " Or compile the model with torch.compile, which launches fewer kernels.";
   }

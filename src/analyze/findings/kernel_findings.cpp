@@ -123,12 +123,14 @@ std::optional<Finding> slow_precision(const Summary& summary) {
       processor.precision == "float32" ? "float32 without TF32" : "TF32",
       is_profiled ? "" : "at least ", format_percent(std::min(*share, 1.0), 1), *half / *own);
   const bool has_bfloat16 = steps::peak_rate_of(processor.device, "bfloat16").has_value();
-  std::string text = has_bfloat16
-      ? "Run forward under torch.autocast(\"cuda\", dtype=torch.bfloat16)."
-      : "Run forward under torch.autocast(\"cuda\", dtype=torch.float16), with a GradScaler.";
+  std::string text =
+      has_bfloat16
+          ? "Run forward under torch.autocast(\"cuda\", dtype=torch.bfloat16)."
+          : "Run forward under torch.autocast(\"cuda\", dtype=torch.float16), with a GradScaler.";
   text += " That changes what the model learns a little, since products are rounded to 16 bits.";
   if (has_bfloat16 && processor.precision == "float32") {
-    text += " If it must stay in float32, torch.set_float32_matmul_precision(\"high\") allows TF32.";
+    text +=
+        " If it must stay in float32, torch.set_float32_matmul_precision(\"high\") allows TF32.";
   }
   const double saved_s = saved * steps_s(summary);
   return costing_time(summary, "slow_precision", evidence, saved_s,
@@ -221,8 +223,12 @@ std::optional<Finding> unfused(const Summary& summary) {
                   format_percent(share, 1),
                   format_percent(kernels->share_of(KernelClass::matmul), 1)),
       share * busy / 2 * steps_s(summary),
-      {summary.compiles.empty() ? "Compile the model with torch.compile, or use fused kernels for its norms, activations and loss." : "Use fused kernels for the norms, activations and loss that torch.compile left out.",
-       {}, liger ? liger : compiling(summary)});
+      {summary.compiles.empty()
+           ? "Compile the model with torch.compile, or use fused kernels for its norms, "
+             "activations and loss."
+           : "Use fused kernels for the norms, activations and loss that torch.compile left out.",
+       {},
+       liger ? liger : compiling(summary)});
 }
 
 }  // namespace stepscope::analyze

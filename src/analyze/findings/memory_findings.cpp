@@ -28,13 +28,14 @@ bool has_plenty(const Summary& summary) {
 Finding costing_memory(const Summary& summary, const Peak& peak, std::string kind,
                        const std::string& subject, double bytes, const Advice& advice) {
   const auto peak_bytes = static_cast<double>(peak.bytes);
-  return advised(summary, advice, {
-      .kind = std::move(kind),
-      .message = fmt::format("{} take {}, {} of the {} peak.", subject, format_bytes(whole(bytes)),
-                             format_percent(bytes, peak_bytes), format_bytes(peak.bytes)),
-      .rank = rank_to_name(summary, peak.rank),
-      .cost_bytes = whole(bytes),
-      .weight = bytes / peak_bytes * std::clamp(pressure(summary.memory), 0.25, 1.0)});
+  return advised(
+      summary, advice,
+      {.kind = std::move(kind),
+       .message = fmt::format("{} take {}, {} of the {} peak.", subject, format_bytes(whole(bytes)),
+                              format_percent(bytes, peak_bytes), format_bytes(peak.bytes)),
+       .rank = rank_to_name(summary, peak.rank),
+       .cost_bytes = whole(bytes),
+       .weight = bytes / peak_bytes * std::clamp(pressure(summary.memory), 0.25, 1.0)});
 }
 
 /// Whether an allocation holds one number for each word of the vocabulary and position of a batch.
@@ -154,7 +155,9 @@ std::optional<Finding> logits_dominate(const Summary& summary) {
       bytes,
       {"Compute the output layer and the loss in chunks of positions, or with a fused linear "
        "cross-entropy. Or use smaller micro-batches and accumulate gradients.",
-       {{kTorchtune, "Use a loss from torchtune.modules.loss that works in chunks, with more num_output_chunks."}},
+       {{kTorchtune,
+         "Use a loss from torchtune.modules.loss that works in chunks, with more "
+         "num_output_chunks."}},
        liger ? liger : smaller_micro_batches(summary)});
 }
 

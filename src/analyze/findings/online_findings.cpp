@@ -32,16 +32,22 @@ std::optional<Finding> generation_heavy(const Summary& summary) {
                             format_percent(tail, 1));
   }
   const Trainer trainer(summary);
-  std::string text = "Sample more rows in each call, with the key-value cache on, or with an engine such as vLLM.";
+  std::string text =
+      "Sample more rows in each call, with the key-value cache on, or with an engine such as vLLM.";
   if (trainer.has("use_vllm")) {
-    text = trainer.is_on("use_vllm") ? "Give vLLM more memory or devices." : "Install vLLM, and set use_vllm=True.";
+    text = trainer.is_on("use_vllm") ? "Give vLLM more memory or devices."
+                                     : "Install vLLM, and set use_vllm=True.";
   }
   if (trainer.has("steps_per_generation")) {
-    text += " More steps_per_generation sample more rows at once, but from older weights, which changes what the model learns.";
+    text +=
+        " More steps_per_generation sample more rows at once, but from older weights, which "
+        "changes what the model learns.";
   }
-  text += fmt::format(" A lower {} shortens the wait for the longest, and cuts it off.",
-                      trainer.has("max_completion_length") ? "max_completion_length" : "max_new_tokens");
-  return costing_time(summary, "generation_heavy", evidence, summary.throughput.time.of("generation"), {text}, "generation");
+  text += fmt::format(
+      " A lower {} shortens the wait for the longest, and cuts it off.",
+      trainer.has("max_completion_length") ? "max_completion_length" : "max_new_tokens");
+  return costing_time(summary, "generation_heavy", evidence,
+                      summary.throughput.time.of("generation"), {text}, "generation");
 }
 
 std::optional<Finding> reward_heavy(const Summary& summary) {

@@ -110,7 +110,8 @@ std::optional<Finding> uneven_steps(const Summary& summary) {
       is_one_rank ? advice_for_slow(id_of(Phase::forward))
                   : Advice{"Give the ranks batches of like size, by grouping examples by length or "
                            "packing them. Accumulating gradients evens them out too.",
-                           {}, batches_of_like_length(summary)});
+                           {},
+                           batches_of_like_length(summary)});
   if (is_one_rank) finding.rank = rank;
   return finding;
 }

@@ -15,7 +15,7 @@ using store::id_of;
 constexpr double kLeastTotalS = 0.5;
 
 std::optional<Finding> heavy_phase(const Summary& summary, const std::string& phase, double share,
-Advice advice) {
+                                   Advice advice) {
   // One rank may save or evaluate while the rest wait in some other phase.
   double seconds = 0;
   for (const RankSummary& rank : summary.ranks) {
@@ -106,7 +106,8 @@ std::optional<Finding> data_bound(const Summary& summary) {
       {"Give the DataLoader more num_workers and persistent_workers=True, or prepare the "
        "examples ahead of training.",
        {{kTransformers,
-         "Prepare the examples ahead of training, as with dataset.map, or give the loader more cores."},
+         "Prepare the examples ahead of training, as with dataset.map, or give the loader more "
+         "cores."},
         {kTorchtune, "Prepare the examples ahead of training, or read them from a faster disk."}},
        more_loader_workers(summary, wait->data_s)},
       devices.time ? "" : "data");
@@ -122,13 +123,12 @@ std::optional<Finding> padding(const Summary& summary) {
   const std::optional<DeviceTime>& device = summary.devices.time;
   const double passes_s = device ? device->of(Phase::forward) + device->of(Phase::backward)
                                  : host.of("forward") + host.of("backward");
-  return costing_time(
-      summary, "padding",
-      fmt::format("{} of the input is padding: {} slots held {} real tokens.",
-                  format_percent(padded, slots), format_count(*counts.slots),
-                  format_count(*counts.real)),
-      std::min(padded / slots, 1.0) * passes_s,
-      against_padding(summary, std::min(padded / slots, 1.0), passes_s));
+  return costing_time(summary, "padding",
+                      fmt::format("{} of the input is padding: {} slots held {} real tokens.",
+                                  format_percent(padded, slots), format_count(*counts.slots),
+                                  format_count(*counts.real)),
+                      std::min(padded / slots, 1.0) * passes_s,
+                      against_padding(summary, std::min(padded / slots, 1.0), passes_s));
 }
 
 std::optional<Finding> checkpoint_heavy(const Summary& summary) {
@@ -136,8 +136,7 @@ std::optional<Finding> checkpoint_heavy(const Summary& summary) {
       summary, "checkpoint", 0.2,
       {"Save less often or to a faster disk, or in the background with "
        "torch.distributed.checkpoint.async_save.",
-       {{kTransformers,
-         "Save less often, or put output_dir on a faster disk."},
+       {{kTransformers, "Save less often, or put output_dir on a faster disk."},
         {kLightning,
          "Raise ModelCheckpoint's every_n_train_steps, or add the AsyncCheckpointIO plugin."}}});
 }
@@ -175,7 +174,8 @@ std::optional<Finding> lost_work(const Summary& summary) {
                   counted(std::ssize(summary.attempts) - 1, "restart")),
       lost_s,
       {"Save a checkpoint more often, and on SIGTERM if the job is pre-empted.",
-       {{kLightning, "Lower ModelCheckpoint's every_n_train_steps."}}, more_checkpoints(summary)});
+       {{kLightning, "Lower ModelCheckpoint's every_n_train_steps."}},
+       more_checkpoints(summary)});
 }
 
 }  // namespace stepscope::analyze

@@ -92,7 +92,8 @@ Baseline baseline_of(const Summary& summary) {
   }
   run.run_id = summary.run_id;
   run.config_json = summary.config_json;
-  if (!summary.devices.ranks.empty()) run.device = summary.devices.ranks.begin()->second.identity.name;
+  if (!summary.devices.ranks.empty())
+    run.device = summary.devices.ranks.begin()->second.identity.name;
   run.precision = summary.devices.processor.precision;
   run.world_size = summary.world_size;
   run.is_sharded = summary.traits.or_zero(Trait::is_sharded) != 0;

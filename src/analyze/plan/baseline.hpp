@@ -21,7 +21,7 @@ struct MeasuredStep {
 struct Baseline {
   std::string run_id;
   std::string config_json;
-  std::string device;         ///< Empty for a CPU.
+  std::string device;  ///< Empty for a CPU.
   std::string precision;
   int world_size = 1;
   bool is_sharded = false;
@@ -31,8 +31,8 @@ struct Baseline {
   std::int64_t trainable_parameters = 0;
   std::int64_t batch_size = 0;
   std::int64_t accumulation = 1;
-  std::int64_t seq_len = 0;  ///< In the step with the peak.
-  double fill = 1;           ///< A steady step's tokens, as a share of that step's.
+  std::int64_t seq_len = 0;                ///< In the step with the peak.
+  double fill = 1;                         ///< A steady step's tokens, as a share of that step's.
   std::optional<std::int64_t> peak_bytes;  ///< Nothing if it did not finish a step.
   std::optional<std::int64_t> reserved_bytes;
   std::optional<MeasuredStep> step;  ///< Nothing without steady steps, or on a shared device.

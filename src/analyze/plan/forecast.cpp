@@ -1,8 +1,8 @@
 #include "analyze/plan/forecast.hpp"
 
 #include <algorithm>
-#include <utility>
 #include <cmath>
+#include <utility>
 
 #include "analyze/plan/caching_allocator.hpp"
 #include "record/sources/memory/ledger.hpp"
@@ -32,7 +32,8 @@ class Replay {
     play(parts.front());
     for (int step = 0; step < kSteps; ++step) {
       std::for_each(parts.begin() + 1, parts.end(), [this](const auto& part) { play(part); });
-      ledger_.apply({EventKind::boundary, 0, static_cast<std::uint64_t>(store::MemoryWindow::step)});
+      ledger_.apply(
+          {EventKind::boundary, 0, static_cast<std::uint64_t>(store::MemoryWindow::step)});
     }
     if (gpu_) {
       highest_.at_peak[store::index_of(Category::other)] += rounding_at_peak_;
@@ -57,7 +58,8 @@ class Replay {
     ledger_.apply({EventKind::phase, 0, with_category(store::id_of(phase_), category)});
     gradient_bytes_ = 0;
     gather();
-    if (gpu_ && phase_ == (workspaces_ == 0 ? Phase::forward : Phase::backward) && workspaces_ < 2) {
+    if (gpu_ && phase_ == (workspaces_ == 0 ? Phase::forward : Phase::backward) &&
+        workspaces_ < 2) {
       allocator_.allocate(workspace_bytes(*gpu_));
       ++workspaces_;
     }

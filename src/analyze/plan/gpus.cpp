@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <utility>
 #include <sstream>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "stepscope/types.hpp"
@@ -66,7 +66,8 @@ std::vector<std::string> words_of(const Gpu& gpu) {
   for (std::string word; text >> word;) {
     words.push_back(squeezed(word));
     if (!word.ends_with("GB")) continue;
-    for (const char* unit : {"", "G", "GIB"}) words.push_back(word.substr(0, word.size() - 2) + unit);
+    for (const char* unit : {"", "G", "GIB"})
+      words.push_back(word.substr(0, word.size() - 2) + unit);
   }
   return words;
 }

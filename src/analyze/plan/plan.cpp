@@ -130,7 +130,8 @@ Plan Planner::plan(const Job& job, const Rehearsal& rehearsal) const {
   Speeds speeds = speeds_;
   if (plan.baseline && plan.baseline->step && plan.is_time_calibrated) {
     const Baseline& run = *plan.baseline;
-    const double more_rows = ratio(job.batch_size * job.accumulation, run.batch_size * run.accumulation);
+    const double more_rows =
+        ratio(job.batch_size * job.accumulation, run.batch_size * run.accumulation);
     speeds.wait_s = run.step->data_s * more_rows + run.step->other_s;
     plan.speedup = more_rows * ratio(job.seq_len, run.seq_len) * run.step->step_s /
                    forecast_time(rehearsal, plan.gpu, speeds).step_s;

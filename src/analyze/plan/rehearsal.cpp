@@ -34,7 +34,8 @@ Rehearsal Rehearsal::towards(const Rehearsal& other, double place) const {
   Rehearsal result = *this;
   for (std::size_t i = 0; i < blocks_.size(); ++i) {
     const auto growth = static_cast<double>(other.blocks_.at(i).bytes - blocks_[i].bytes);
-    result.blocks_[i].bytes = std::max<std::int64_t>(blocks_[i].bytes + std::llround(place * growth), 0);
+    result.blocks_[i].bytes =
+        std::max<std::int64_t>(blocks_[i].bytes + std::llround(place * growth), 0);
   }
   return result;
 }

@@ -44,7 +44,8 @@ double seconds_of(const Kernel& kernel, const Rates& rates) {
   if (kernel.kind == KernelKind::indexing) rate = rates.indexed_elements;
   if (kernel.kind == KernelKind::attention) rate *= kAttentionToMatmul;
   if (kernel.kind == KernelKind::unaligned_matmul) rate = std::min(rate, kMostUnalignedFlops);
-  return kernel.launches * rates.kernel_s + std::max(kernel.work / rate, kernel.bytes / rates.bytes);
+  return kernel.launches * rates.kernel_s +
+         std::max(kernel.work / rate, kernel.bytes / rates.bytes);
 }
 
 /// Kernels in a row. The host launches them without waiting, and the device runs each as soon as it

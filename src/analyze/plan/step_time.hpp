@@ -10,10 +10,10 @@ namespace stepscope::analyze {
 
 /// What differs from one job and machine to the next. A recorded run calibrates it.
 struct Speeds {
-  double launch_s = 45e-6;     ///< The host's time for each kernel, its Python included.
-  double pass_factor = 1;      ///< Of the time of kernels in forward and backward,
-  double optimizer_factor = 1; ///< and in the optimizer.
-  double wait_s = 0;           ///< In each step, for data and for whatever else the loop does.
+  double launch_s = 45e-6;      ///< The host's time for each kernel, its Python included.
+  double pass_factor = 1;       ///< Of the time of kernels in forward and backward,
+  double optimizer_factor = 1;  ///< and in the optimizer.
+  double wait_s = 0;            ///< In each step, for data and for whatever else the loop does.
   bool allows_tf32 = false;
 };
 

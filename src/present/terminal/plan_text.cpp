@@ -20,10 +20,10 @@ std::string memory_text(const analyze::Plan& plan, bool color) {
                {bar(bytes / static_cast<double>(peak)), Style::cyan}});
   }
   std::string text =
-      table.render(color) +
-      fmt::format("  peak {}{} in {}\n", paint(format_bytes(peak), Style::bold, color),
-                  plan.shards > 1 ? " on each shard" : "",
-                  steps::kPhaseNames[steps::id_of(plan.forecast.peak_phase)]);
+      table.render(color) + fmt::format("  peak {}{} in {}\n",
+                                        paint(format_bytes(peak), Style::bold, color),
+                                        plan.shards > 1 ? " on each shard" : "",
+                                        steps::kPhaseNames[steps::id_of(plan.forecast.peak_phase)]);
   if (const std::optional<std::int64_t> reserved = plan.forecast.reserved_bytes) {
     text += fmt::format("  reserved {}, and {} with the CUDA context\n", format_bytes(*reserved),
                         format_bytes(plan.forecast.needed_bytes()));
@@ -48,9 +48,10 @@ std::string time_text(const analyze::Plan& plan, bool color) {
   const analyze::StepTime& time = *plan.time;
   std::string text = paint("A step takes " + format_seconds(time.step_s), Style::bold, color);
   if (const std::optional<std::string> side = plan.limited_by()) {
-    text += fmt::format(", and the {} limits it\n  kernels run for {}; the host takes {} for its {} launches",
-                        *side, format_seconds(time.device_s), format_seconds(time.host_s),
-                        format_count(std::llround(time.launches)));
+    text += fmt::format(
+        ", and the {} limits it\n  kernels run for {}; the host takes {} for its {} launches",
+        *side, format_seconds(time.device_s), format_seconds(time.host_s),
+        format_count(std::llround(time.launches)));
   }
   if (plan.speedup && plan.baseline && plan.baseline->step) {
     text += fmt::format("\n  {:.2f} times the run's tokens a second; its step took {}",
