@@ -150,12 +150,12 @@ TEST_F(Outputs, ControlCharactersAndDirectionMarksStayText) {
 TEST_F(Outputs, AdviceFollowsTheRecordedFramework) {
   const analyze::Advice advice{
       "any",
-      {{analyze::kTransformers, "trainer"}, {"trl", "trl"}, {analyze::kLightning, "lightning"}}};
+      {{analyze::kTransformers, "trainer"}, {analyze::kLightning, "lightning"}}};
   add(0, store::Note{"config", R"({"training_args":{}})"});
   EXPECT_TRUE(shown()["framework"].is_null());
   EXPECT_EQ(advice_for(summary(), advice), "trainer");
   for (const auto& [name, trainer_class, expected] :
-       {std::tuple("transformers", "trl.SFTTrainer", "trl"),
+       {std::tuple("transformers", "trl.SFTTrainer", "trainer"),
         {"fms-hf-tuning", "trl.SFTTrainer", "trainer"},
         {"lightning", "", "lightning"},
         {"torchtune", "", "any"},

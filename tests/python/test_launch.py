@@ -172,7 +172,8 @@ def test_signals_are_forwarded(tmp_path, number):
         import signal
         signal.signal({number}, lambda *_: sys.exit(42))
         print(flush=True)
-        time.sleep(60)
+        for _ in range(600):  # A signal just before a sleep is handled only after it.
+            time.sleep(0.1)
     """
     command = [PROGRAM, "run", sys.executable, script(tmp_path, source)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=tmp_path) as process:

@@ -81,7 +81,8 @@ def test_a_task_of_srun_with_no_process_group_is_a_job_of_one(
     summary = shown(tmp_path / "runs")
     assert (summary["world_size"], [rank["rank"] for rank in summary["ranks"]]) == (1, [0])
     assert (summary["status"], summary["tokens"]["real"]) == ("finished", 3 * 4 * 32)
-    assert next(tmp_path.glob("sent/**/*.jsonl")).read_text().count('"loss"') == 3
+    *rows, _summary = next(tmp_path.glob("sent/**/*.jsonl")).read_text().splitlines()
+    assert sum('"loss"' in row for row in rows) == 3
 
 
 def test_a_checkpoint_at_sigterm_ends_the_run_as_terminated(tmp_path):

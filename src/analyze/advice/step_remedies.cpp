@@ -71,12 +71,14 @@ std::optional<Footprint> footprint_of(const Summary& summary) {
   const auto most = [&](Category category) {
     return static_cast<double>(summary.memory.max[store::index_of(category)].value_or(0));
   };
+  // At the start of backward, much of what the loss kept has turned into temporaries.
+  const double least_share = at_peak(Category::gradients) > 0 ? 0.5 : 0.25;
   return Footprint{
       at_peak(Category::parameters) + at_peak(Category::optimizer) + at_peak(Category::other),
       most(Category::gradients),
       at_peak(Category::activations) + at_peak(Category::temporaries),
       most(Category::activations) + most(Category::temporaries),
-      at_peak(Category::activations) >= 0.5 * most(Category::activations),
+      at_peak(Category::activations) >= least_share * most(Category::activations),
       static_cast<double>(peak->bytes)};
 }
 
