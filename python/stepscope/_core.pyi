@@ -412,6 +412,7 @@ class Baseline:
     is_sharded: bool
     recomputes: bool
     has_eager_attention: bool
+    tiles_loss: bool
     parameters: int
     trainable_parameters: int
     batch_size: int

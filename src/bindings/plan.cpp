@@ -54,6 +54,7 @@ void bind_baseline(nb::module_& module) {
       .def_ro("is_sharded", &Baseline::is_sharded)
       .def_ro("recomputes", &Baseline::recomputes)
       .def_ro("has_eager_attention", &Baseline::has_eager_attention)
+      .def_ro("tiles_loss", &Baseline::tiles_loss)
       .def_ro("parameters", &Baseline::parameters)
       .def_ro("trainable_parameters", &Baseline::trainable_parameters)
       .def_ro("batch_size", &Baseline::batch_size)

@@ -149,8 +149,7 @@ TEST_F(Outputs, ControlCharactersAndDirectionMarksStayText) {
 
 TEST_F(Outputs, AdviceFollowsTheRecordedFramework) {
   const analyze::Advice advice{
-      "any",
-      {{analyze::kTransformers, "trainer"}, {analyze::kLightning, "lightning"}}};
+      "any", {{analyze::kTransformers, "trainer"}, {analyze::kLightning, "lightning"}}};
   add(0, store::Note{"config", R"({"training_args":{}})"});
   EXPECT_TRUE(shown()["framework"].is_null());
   EXPECT_EQ(advice_for(summary(), advice), "trainer");

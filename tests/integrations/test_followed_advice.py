@@ -9,6 +9,7 @@ import trl
 import stepscope.lightning
 import tiny
 from advice import follow, timed_by_slot, told, uneven_lengths
+from h200 import plan
 from stepscope.hf import StepscopeCallback
 from texts import word_tokenizer
 
@@ -100,3 +101,17 @@ def test_lightning_validates_less_often(tmp_path, timed):
         ).fit(Module(timed()), *(torch.utils.data.DataLoader(tiny.examples(n), 2) for n in (80, 8)))
 
     follow("evaluation_heavy", fit, tmp_path, val_check_interval=2).assert_speedup_as_expected()
+
+
+@pytest.mark.parametrize(("words", "lora"), [(2000, False), (50000, True)])
+def test_a_plan_from_an_sft_run_predicts_a_larger_batch(tmp_path, words, lora):
+    def network():
+        model = tiny.model(vocab_size=words, hidden_size=128)
+        return tiny.with_lora(model) if lora else model
+
+    train = trainer_of("SFT", {"text": [" ".join(["fox"] * 63)] * 24}, network)
+    for rows in (2, 8):
+        train(tmp_path / str(rows), per_device_train_batch_size=rows, bf16=lora)
+    peak = stepscope.load(tmp_path / "8").summary()["memory"]["peak_bytes"]
+    predicted = plan("--from", tmp_path / "2", "--batch-size", 8)
+    assert predicted["peak_bytes"] == pytest.approx(peak, rel=0.03)

@@ -60,9 +60,8 @@ def setup_of(run: Baseline) -> Setup:
         quantize="nf4" if quantization else None,
         attention="eager" if run.has_eager_attention else None,
         accumulation=run.accumulation,
-        fused_loss=bool(
-            arguments.get("use_liger_kernel") or arguments.get("loss_type") == "chunked_nll"
-        ),
+        fused_loss=bool(arguments.get("use_liger_kernel")),
+        tiles_loss=run.tiles_loss or arguments.get("loss_type") == "chunked_nll",
         model_config=model,
         lora_options={name: adapter[name] for name in _LORA_OPTIONS if adapter.get(name)},
     )

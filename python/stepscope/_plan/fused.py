@@ -1,5 +1,6 @@
 """Stand-ins for Liger's kernels, which keep the same tensors: the loss, and the norms, rotations
-and gated activations that the Trainer's `use_liger_kernel` fuses along with it."""
+and gated activations that the Trainer's `use_liger_kernel` fuses along with it. And one for
+TRL's loss."""
 
 from __future__ import annotations
 
@@ -15,9 +16,15 @@ from stepscope._plan import kernels
 from stepscope._plan.hollow import launch
 
 if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
     from stepscope._patches import Patches
 
 _GATED_PARTS = {"gate_proj", "up_proj", "down_proj", "act_fn"}
+# TRL 1.20 makes logits for so many tokens and words at a time.
+_TILE_TOKENS, _TILE_WORDS = 4096, 32768
+# Without Triton, the gradient of a tile passes through so many float32 tensors of its size.
+_TILE_COPIES_ON_CPU = 7
 
 
 class _Elementwise(torch.autograd.Function):
@@ -73,6 +80,51 @@ class _Loss(torch.autograd.Function):
         return ctx.saved_tensors
 
 
+def _tiles(
+    hidden: Tensor, weight: Tensor, dtype: torch.dtype
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """The hidden states, the weights and the logits of each tile. All logits share one buffer."""
+    buffer = torch.empty(min(len(hidden), _TILE_TOKENS), _TILE_WORDS, dtype=dtype)
+    for rows in hidden.split(_TILE_TOKENS):
+        tokens = rows.to(dtype)
+        for columns in weight.split(_TILE_WORDS):
+            words, logits = columns.to(dtype), buffer[: len(rows), : len(columns)]
+            launch(kernels.product(tokens, words.t(), logits))
+            launch(kernels.streaming(logits, logits))
+            yield tokens, words, logits
+
+
+class _TiledLoss(torch.autograd.Function):
+    """It keeps no logits, so backward makes them again. It sums the gradients in float32."""
+
+    @staticmethod
+    def forward(ctx: Any, hidden: Tensor, weight: Tensor, is_gpu: bool) -> Tensor:
+        is_autocast = torch.is_autocast_enabled("cpu")
+        ctx.dtype = torch.get_autocast_dtype("cpu") if is_autocast else hidden.dtype
+        ctx.copies = 0 if is_gpu else _TILE_COPIES_ON_CPU
+        ctx.save_for_backward(hidden, weight)
+        for _ in _tiles(hidden, weight, ctx.dtype):
+            pass
+        return hidden.new_empty((), dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, _: Tensor) -> Any:  # type: ignore[override]
+        hidden, weight = ctx.saved_tensors
+        of_hidden = torch.zeros_like(hidden, dtype=torch.float32)
+        of_weight = torch.zeros_like(weight, dtype=torch.float32) if weight.requires_grad else None
+        for tokens, words, logits in _tiles(hidden, weight, ctx.dtype):
+            [torch.zeros_like(logits, dtype=torch.float32) for _ in range(ctx.copies)]
+            launch(kernels.product(logits, words, tokens))
+            if of_weight is not None:
+                launch(kernels.product(logits.t(), tokens, words))
+        return (
+            of_hidden.to(hidden.dtype),
+            None if of_weight is None else of_weight.to(weight.dtype),
+            None,
+        )
+
+
+_tiled_loss: Any = _TiledLoss.apply
 _elementwise: Any = _Elementwise.apply
 _rotation: Any = _Rotation.apply
 _loss: Any = _Loss.apply
@@ -86,19 +138,26 @@ def _gated(module: Any, hidden: Tensor) -> Any:
     return module.down_proj(_elementwise(module.gate_proj(hidden), module.up_proj(hidden)))
 
 
-def fuse(model: Any, patches: Patches) -> None:
+def _replace_loss(model: Any, patches: Patches, loss_of: Callable[[Tensor, Tensor], Any]) -> None:
     """The output layer passes the hidden states on, and the loss takes them for the logits."""
     head = model.get_output_embeddings()
     if not type(model).__name__.endswith(
         ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
     ):
         raise ValueError("a fused loss is only for a causal language model")
-
-    def loss(logits: Tensor, *_: Any, **__: Any) -> Any:
-        return _loss(logits.flatten(0, -2), head.weight)
-
     patches.put(head, "forward", lambda hidden: hidden)
-    model.loss_function = loss
+    model.loss_function = lambda logits, *_, **__: loss_of(logits.flatten(0, -2), head.weight)
+
+
+def tile_loss(model: Any, patches: Patches, *, is_gpu: bool) -> None:
+    # TRL copies the hidden states that have labels.
+    _replace_loss(
+        model, patches, lambda hidden, weight: _tiled_loss(hidden.clone(), weight, is_gpu)
+    )
+
+
+def fuse(model: Any, patches: Patches) -> None:
+    _replace_loss(model, patches, _loss)
     for module in model.modules():
         home = sys.modules[type(module).__module__]
         if type(module).__name__.endswith("RMSNorm") and hasattr(module, "weight"):

@@ -50,7 +50,7 @@ def attention(
     return Kernel(KernelKind.attention, flops, moved, launches, query.element_size() == 2)
 
 
-def _product(left: torch.Tensor, right: torch.Tensor, result: torch.Tensor) -> Kernel:
+def product(left: torch.Tensor, right: torch.Tensor, result: torch.Tensor) -> Kernel:
     # Grouped, each row meets one expert's weights: the larger side does not count the experts.
     is_by_expert = left.dim() == right.dim() < result.dim()
     flops = (
@@ -83,7 +83,7 @@ def kernel_of(
         return None
     if name in _PRODUCTS:
         left, right = args[_PRODUCTS[name] :][:2]
-        return _product(left, right, written[0])
+        return product(left, right, written[0])
     if name.startswith("_scaled_dot_product"):  # The CPU's.
         is_backward = name.endswith("backward")
         return attention(*args[is_backward:][:2], seen=0.5, is_backward=is_backward)

@@ -104,6 +104,8 @@ def rehearse(model: WeightlessModel, batch_size: int) -> _core.Rehearsal:
         compat.keep_transformers_from_reading(is_hollow, patches)
         if setup.fused_loss:
             fused.fuse(model.base, patches)
+        if setup.tiles_loss:
+            fused.tile_loss(model.base, patches, is_gpu=model.capability is not None)
         with cuda.as_on_gpu(model.capability) if model.capability else contextlib.nullcontext():
             _train(model, batch_size, Stage(rehearsal, is_gpu=model.capability is not None))
     except Exception as error:  # The model's own code, which can raise anything.

@@ -24,6 +24,7 @@ class Setup(NamedTuple):
     accumulation: int = 1
     fused_loss: bool = False
     # Of a recorded run.
+    tiles_loss: bool = False
     model_config: dict[str, Any] | None = None
     lora_options: dict[str, Any] | None = None
 
@@ -46,6 +47,7 @@ class Setup(NamedTuple):
             (self.attention, f"{self.attention} attention"),
             (self.gradient_checkpointing, "gradient checkpointing"),
             (self.fused_loss, "fused loss"),
+            (self.tiles_loss, "TRL's tiled loss"),
             (self.accumulation > 1, f"{self.accumulation} micro-batches"),
             (self.fsdp_shards > 1, f"{self.fsdp_shards} FSDP shards"),
             (self.ddp, "DDP"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import types
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,6 +19,7 @@ LOG_SAVE_EVALUATE = "_maybe_log_save_evaluate"
 TRAINING_LOOP = "_inner_training_loop"
 SAVE_AT_SIGTERM = "execute_jit_checkpoint"
 _MOST_MODELS_IN_A_LIST = 64
+_MOST_WRAPPERS = 8
 
 
 def find_trainer(state: Any) -> tuple[Any, int]:
@@ -109,3 +111,17 @@ def samples_as_the_trainer_does(trainer: Any) -> bool:
 def can_recompute(module: torch.nn.Module) -> bool:
     names = ("supports_gradient_checkpointing", "supports_activation_checkpointing")
     return any(getattr(type(module), name, False) is True for name in names)
+
+
+def has_tiled_head(module: torch.nn.Module) -> bool:
+    """Whether TRL has put its own forward on the model, which makes the logits a tile at a time."""
+    forward = vars(module).get("forward")
+    for _ in range(_MOST_WRAPPERS):
+        if type(forward) is types.MethodType:
+            forward = forward.__func__
+        if type(forward) is not types.FunctionType:
+            break
+        if "fused_lm_head" in forward.__code__.co_varnames:
+            return True
+        forward = getattr(forward, "__wrapped__", None)
+    return False

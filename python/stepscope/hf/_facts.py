@@ -48,6 +48,7 @@ def facts_of(trainer: Any) -> dict[str, int]:
         "can_pack": type(trainer.data_collator).__module__.startswith("trl.")
         and "Vision" not in type(trainer.data_collator).__name__,
         "can_recompute": any(map(_compat.can_recompute, layers)),
+        "tiles_loss": any(map(_compat.has_tiled_head, layers)),
         "has_liger": not types.isdisjoint(_LIGER_MODELS)
         and importlib.util.find_spec("liger_kernel") is not None,
     }

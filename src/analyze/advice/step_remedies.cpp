@@ -71,14 +71,15 @@ std::optional<Footprint> footprint_of(const Summary& summary) {
   const auto most = [&](Category category) {
     return static_cast<double>(summary.memory.max[store::index_of(category)].value_or(0));
   };
-  // At the start of backward, much of what the loss kept has turned into temporaries.
-  const double least_share = at_peak(Category::gradients) > 0 ? 0.5 : 0.25;
+  // Backward turns activations into temporaries of a like size. Far larger ones are the weights'.
+  const double of_batch = at_peak(Category::activations) + at_peak(Category::temporaries);
+  const double kept = most(Category::activations);
   return Footprint{
       at_peak(Category::parameters) + at_peak(Category::optimizer) + at_peak(Category::other),
       most(Category::gradients),
-      at_peak(Category::activations) + at_peak(Category::temporaries),
-      most(Category::activations) + most(Category::temporaries),
-      at_peak(Category::activations) >= least_share * most(Category::activations),
+      of_batch,
+      kept + most(Category::temporaries),
+      peak->phase != "optimizer" && of_batch >= 0.5 * kept && of_batch <= 3 * kept,
       static_cast<double>(peak->bytes)};
 }
 

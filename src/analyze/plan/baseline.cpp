@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "analyze/advice/trainer.hpp"
 #include "analyze/findings/findings.hpp"
 #include "analyze/summary/settings.hpp"
 
@@ -101,6 +102,7 @@ Baseline baseline_of(const Summary& summary) {
   // Release 0.1 did not note it, but its tensors tell.
   run.has_eager_attention = summary.traits.or_zero(Trait::eager_attention) != 0 ||
                             (!summary.framework && slow_attention(summary));
+  run.tiles_loss = Trainer(summary).fact("tiles_loss") == 1;
   if (summary.model) {
     run.parameters = summary.model->parameters;
     run.trainable_parameters = summary.model->trainable_parameters;

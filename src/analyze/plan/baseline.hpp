@@ -27,6 +27,7 @@ struct Baseline {
   bool is_sharded = false;
   bool recomputes = false;
   bool has_eager_attention = false;
+  bool tiles_loss = false;  ///< As TRL does, which never holds all the logits.
   std::int64_t parameters = 0;
   std::int64_t trainable_parameters = 0;
   std::int64_t batch_size = 0;
