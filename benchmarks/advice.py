@@ -76,7 +76,7 @@ def main() -> None:
         "checkpoint_heavy": {"save_strategy": "steps", "save_steps": 1, "layers": 8}
         | {"lengths": [4] * 480},
     }
-    print("| Finding | Change | Expected | Measured | Off by |\n|---|---|---|---|---|")
+    print("| Finding | Change | Expected speedup | Measured | Off by |\n|---|---|---|---|---|")
     for kind, job in jobs.items():
         expected, measured = [], []
         for _ in range(ROUNDS):
@@ -86,7 +86,7 @@ def main() -> None:
             measured.append(rate_of(train(job, finding["change"])) / rate_of(before))
         told, got = statistics.median(expected), statistics.median(measured)
         setting = next(iter(finding["change"]))
-        print(f"| `{kind}` | `{setting}` | {told:.2f}× | {got:.2f}× | {told / got - 1:+.0%} |")
+        print(f"| `{kind}` | `{setting}` | {told:.2f} | {got:.2f} | {told / got - 1:+.0%} |")
 
 
 if __name__ == "__main__":

@@ -61,10 +61,11 @@ def read(setup: Setup) -> Configuration:
             f"cannot read the configuration of {setup.model!r}: {cause_of(error)}; give a model's "
             "name on the Hub, or a directory that holds its config.json"
         ) from error
-    if method := (saved.get("quantization_config") or {}).get("quant_method"):
-        if not (setup.quantize and saved["quantization_config"].get("load_in_4bit")):
-            raise ValueError(
-                f"{setup.model!r} is quantized by {method}; plan models only bitsandbytes' 4 bits, "
-                "with --quantize nf4"
-            )
+    quantization = saved.get("quantization_config") or {}
+    method = quantization.get("quant_method")
+    if method and not (setup.quantize and quantization.get("load_in_4bit")):
+        raise ValueError(
+            f"{setup.model!r} is quantized by {method}; plan models only bitsandbytes' 4 bits, "
+            "with --quantize nf4"
+        )
     return Configuration(config, _auto_class(config), saved.get("tie_word_embeddings") is False)

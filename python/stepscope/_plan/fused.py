@@ -38,7 +38,7 @@ class _Elementwise(torch.autograd.Function):
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
         first, second = ctx.saved_tensors
         launch(kernels.streaming(gradient, first, second, first, second))
         if first.shape == second.shape:
@@ -53,20 +53,20 @@ class _Rotation(torch.autograd.Function):
         return query.view_as(query), key.view_as(key)
 
     @staticmethod
-    def backward(_: Any, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def backward(_: Any, query: Tensor, key: Tensor) -> tuple[Tensor, Tensor]:
         launch(kernels.streaming(query, key, query, key))
         return query, key
 
 
 class _Loss(torch.autograd.Function):
-    """Forward makes the gradients already, from logits of about the hidden states' size at a time."""
+    """Forward makes the gradients already, from logits as large as the hidden states at a time."""
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor) -> Tensor:
         rows = math.ceil(len(hidden) / math.ceil(weight.size(0) / weight.size(1)))
         of_hidden = torch.zeros_like(hidden)
         of_weight = torch.zeros_like(weight) if weight.requires_grad else None
-        for chunk in hidden.split(1 << (rows - 1).bit_length()):
+        for chunk in torch.split(hidden, 1 << (rows - 1).bit_length()):
             logits = chunk @ weight.t()
             launch(kernels.streaming(logits, logits))
             of_hidden[: len(chunk)] = logits @ weight
@@ -76,7 +76,7 @@ class _Loss(torch.autograd.Function):
         return hidden.new_empty((), dtype=torch.float32)
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, _: Tensor) -> Any:
         return ctx.saved_tensors
 
 
@@ -85,9 +85,9 @@ def _tiles(
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """The hidden states, the weights and the logits of each tile. All logits share one buffer."""
     buffer = torch.empty(min(len(hidden), _TILE_TOKENS), _TILE_WORDS, dtype=dtype)
-    for rows in hidden.split(_TILE_TOKENS):
+    for rows in torch.split(hidden, _TILE_TOKENS):
         tokens = rows.to(dtype)
-        for columns in weight.split(_TILE_WORDS):
+        for columns in torch.split(weight, _TILE_WORDS):
             words, logits = columns.to(dtype), buffer[: len(rows), : len(columns)]
             launch(kernels.product(tokens, words.t(), logits))
             launch(kernels.streaming(logits, logits))
@@ -108,7 +108,7 @@ class _TiledLoss(torch.autograd.Function):
         return hidden.new_empty((), dtype=torch.float32)
 
     @staticmethod
-    def backward(ctx: Any, _: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, _: Tensor) -> Any:
         hidden, weight = ctx.saved_tensors
         of_hidden = torch.zeros_like(hidden, dtype=torch.float32)
         of_weight = torch.zeros_like(weight, dtype=torch.float32) if weight.requires_grad else None

@@ -106,7 +106,7 @@ def kernel_of(
 
 
 def scratch_bytes(name: str, made: list[torch.Tensor]) -> int:
-    """What a CUDA operator allocates and frees inside itself, where that is as large as a result."""
+    """What a CUDA operator allocates and frees inside itself, if it is as large as a result."""
     if name == "_safe_softmax":  # A plain softmax, and a mask of the scores that are -inf.
         return made[0].nbytes + made[0].numel()
     return made[0].nbytes if name == "_softmax_backward_data" else 0

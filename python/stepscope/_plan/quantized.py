@@ -33,7 +33,7 @@ class _PackedProduct(torch.autograd.Function):
         return torch.nn.functional.linear(values, _unpacked(packed, shape, values.dtype))
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return gradient @ _unpacked(ctx.packed, ctx.shape, gradient.dtype), None, None
 
 

@@ -111,8 +111,8 @@ def rehearse(model: WeightlessModel, batch_size: int) -> _core.Rehearsal:
     except Exception as error:  # The model's own code, which can raise anything.
         raise ValueError(
             f"cannot rehearse {setup.model!r} on a batch of {batch_size} by {setup.seq_len}: "
-            f"{type(error).__name__}: {cause_of(error)}; check --seq-len, or measure a few real steps if the model's work "
-            "depends on its data"
+            f"{type(error).__name__}: {cause_of(error)}; check --seq-len, or measure a few real "
+            "steps if the model's work depends on its data"
         ) from error
     finally:
         patches.remove()

@@ -29,7 +29,8 @@ _READ_INPUT_IDS = (
 def _has_input_ids(dataset: Any, collator: Any) -> bool:
     if type(dataset) in (list, tuple):
         return bool(dataset) and isinstance(dataset[0], Mapping) and "input_ids" in dataset[0]
-    if isinstance(dataset, getattr(sys.modules.get("datasets"), "Dataset", ())):
+    table: Any = getattr(sys.modules.get("datasets"), "Dataset", ())
+    if isinstance(dataset, table):
         return "input_ids" in dataset.column_names
     return type(collator).__name__ in _READ_INPUT_IDS
 
