@@ -8,7 +8,7 @@ namespace stepscope {
 Origin origin_of(std::string_view file) {
   constexpr auto kFrameworks = std::to_array<std::string_view>(
       {"transformers", "accelerate", "peft", "trl", "lightning", "pytorch_lightning",
-       "lightning_fabric", "lightning_utilities", "torchtune", "deepspeed", "tuning"});
+       "lightning_fabric", "lightning_utilities", "torchtune", "deepspeed", "tuning", "kernels"});
   if (file == kOwnCode) return Origin::stepscope;
   // The name of the folder that follows the last `marker`.
   const auto folder_in = [file](std::string_view marker) {
@@ -24,8 +24,9 @@ Origin origin_of(std::string_view file) {
     if (package == "torch") return Origin::torch;
     return is_framework(package) ? Origin::framework : Origin::package;
   }
-  // A framework may be installed from its checkout.
-  if (const std::string_view name = folder_in("/src/"); name != "tuning" && is_framework(name)) {
+  // A framework may be installed from its checkout. Two of the names are as likely the user's own.
+  if (const std::string_view name = folder_in("/src/");
+      name != "tuning" && name != "kernels" && is_framework(name)) {
     return Origin::framework;
   }
   if (file.starts_with("<eval_with_key>") ||

@@ -57,6 +57,10 @@ std::string all_clear(const Summary& summary) {
   if (summary.steady.steps < analyze::kFewestSteadySteps) {
     return "Nothing looks wrong, but there are too few steps to judge its speed.";
   }
+  if (!summary.missing_ranks.empty()) {
+    return "Nothing looks wrong on the ranks that have a log here, but the others cannot be "
+           "judged.";
+  }
   if (const auto rest = unexplained_time(summary)) {
     return fmt::format(
         "No cause of waste was found, but {} of the training time is outside the "

@@ -6,8 +6,10 @@
 #include <limits>
 
 #include "present/html/chart.hpp"
+#include "present/phrases.hpp"
 #include "present/terminal/views.hpp"
 #include "record/recorder.hpp"
+#include "store/layout.hpp"
 #include "store/records.hpp"
 #include "support.hpp"
 
@@ -94,6 +96,13 @@ TEST_F(Ranks, ThatDifferALittleAreHealthy) {
     train(recorder, {0.001 * rank, 0.1 + 0.005 * rank, 0.2 - 0.006 * rank});
   });
   EXPECT_TRUE(summary().findings.empty());
+}
+
+TEST_F(Ranks, AreNotCalledHealthyWhileOneIsMissing) {
+  record_ranks(2, [](record::Recorder& recorder, int) { train(recorder); });
+  EXPECT_PRED2(says, present::all_clear(summary()), "healthy");
+  std::filesystem::remove(store::list_logs(directory / "job").back().path);
+  EXPECT_PRED2(says, present::all_clear(summary()), "cannot be judged");
 }
 
 TEST_F(Ranks, TheOneThatHungIsNamedWithItsPlace) {

@@ -144,6 +144,10 @@ std::vector<Difference> hotspots_that_grew(const Summary& a, const Summary& b,
     return spot.growth() < paid.growth() / 4 ||
            spot.growth() * static_cast<double>(b.steps.count) < kLeastExtraS;
   });
+  // What no sample saw may have run all the same.
+  for (Difference& spot : grown) {
+    if (spot.a == 0) spot.a.reset();
+  }
   return grown;
 }
 
