@@ -31,7 +31,7 @@ struct Batching {
 
 std::optional<Batching> batching_of(const Trainer& trainer) {
   const std::string setting = trainer.is(kTorchtune) ? "batch_size" : "per_device_train_batch_size";
-  const Batching batching{setting, trainer.count(setting), trainer.count(kAccumulation)};
+  Batching batching{setting, trainer.count(setting), trainer.count(kAccumulation)};
   // Online trainers tie these to how they sample, and the other two leave no choice.
   if (batching.rows < 1 || batching.passes < 1 || trainer.has("num_generations") ||
       trainer.is_on("auto_find_batch_size") || trainer.is_on("optimizer_in_bwd")) {

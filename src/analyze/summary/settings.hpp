@@ -32,7 +32,8 @@ class Settings {
   /// Whether Python would take it as true.
   [[nodiscard]] bool is_on(const std::string& path) const {
     const Json found = value(path);
-    return has_members(path) || (!found.empty() && found != false && found != 0 && found != "");
+    if (found.is_string()) return !found.get_ref<const std::string&>().empty();
+    return has_members(path) || (!found.empty() && found != false && found != 0);
   }
 
  private:
