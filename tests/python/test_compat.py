@@ -14,6 +14,7 @@ from stepscope.hf import _compat
 def test_torch_names():
     network = torch.nn.Linear(1, 1)
     assert isinstance(iter(torch.utils.data.DataLoader([1])), compat.LoaderIterator)
+    assert type(iter(torch.utils.data.DataLoader([1]))) in compat.batch_makers()
     assert compat.wrapped_module(torch.compile(network, backend="eager")) is network
     assert not compat.is_compiled(network)
     network.compile(backend="eager")

@@ -24,6 +24,8 @@ __all__ = ["LoaderIterator", "TorchDispatchMode", "tree_leaves"]
 
 # The method of a module that runs its hooks and its `forward`.
 MODULE_CALL = "_call_impl"
+# The method from which a loader's `__next__` gets its batch.
+NEXT_BATCH = "_next_data"
 # The name under which `Module.__call__` is defined, and by which it is pickled.
 MODULE_CALL_ALIAS = "_wrapped_call_impl"
 
@@ -293,3 +295,9 @@ def quantization_scales(weight: torch.Tensor) -> Iterator[torch.Tensor]:
     nested = getattr(state.get("state2"), "__dict__", {})
     values = (own.get("SCB"), *state.values(), *nested.values())
     return (value for value in values if isinstance(value, torch.Tensor))
+
+
+def batch_makers(base: type = LoaderIterator) -> list[type]:
+    """The kinds of loader iterator, torchdata's too, that have a NEXT_BATCH of their own."""
+    own = [base] if NEXT_BATCH in vars(base) else []
+    return own + [maker for kind in base.__subclasses__() for maker in batch_makers(kind)]

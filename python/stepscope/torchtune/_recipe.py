@@ -80,7 +80,9 @@ class RecipeAdapter(Adapter):
         if run.watcher is not None and recipe is not None:
             batches = _Batches(getattr(stored.attribute(recipe, "_tokenizer"), "pad_id", None))
             run.watcher.complete_batches_with(batches.complete)
-            run.patches.wrap(compat.LoaderIterator, "__next__", batches.noting_labels, again=True)
+            # The run may start inside the first `__next__`, so this goes on what that calls.
+            for kind in compat.batch_makers():
+                run.patches.wrap(kind, compat.NEXT_BATCH, batches.noting_labels)
             if hasattr(type(recipe), "save_checkpoint"):
                 run.patches.wrap(recipe, "save_checkpoint", run.in_phase("checkpoint"))
         return run

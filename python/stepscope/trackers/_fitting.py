@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 # Not figures of the run: its settings, and the version of the summary's own layout.
-_NOT_FIGURES = ("config", "schema")
+_NOT_FIGURES = ("config", "metrics", "schema")  # A tracker has every logged value already.
 
 
 def changed_name(name: str, allowed: str, max_bytes: int) -> str:
