@@ -78,3 +78,14 @@ def test_a_version_1_run_on_a_device_opens_whole():
     )
     assert (device["power_w"], device["memory_bytes"]["other_processes"]) == (100, 3 * 2**30)
     assert not [gap for gap in summary["gaps"] if gap["what"].startswith("records")]
+
+
+def test_a_version_1_run_with_a_name_stacks_and_a_profile():
+    """Each of 20 steps slept for 0.1 s in a phase of the user's, and step 3 was profiled."""
+    summary = shown(VERSION_1.with_name("version-1-stacks"))
+    assert (summary["name"], summary["steps"]["count"]) == ("stacks", 20)
+    assert summary["time"]["phases_s"]["retrieve"] == pytest.approx(2, rel=0.01)
+    spot = summary["hotspots"][0]
+    assert (spot["function"], spot["line"], spot["phase"]) == ("read_batch", 4, "retrieve")
+    assert spot["seconds"] == pytest.approx(2, rel=0.01)
+    assert [(p["step"], p["launches"]) for p in summary["profiles"]] == [(3, 212)]
