@@ -66,6 +66,26 @@ def test_warm_up_is_left_out_and_a_periodic_stall_is_not(tmp_path, clock):
     assert (found["passed"], found["phases_s"]["forward"]["change"]) == (False, 0.5)
 
 
+@pytest.mark.parametrize(
+    ("step_s", "sampling_s", "named"),
+    [
+        (1.2, 9, "Failed: time with sampling +410.0%"),
+        (4, 1.5, "Failed: step time +300.0%"),
+    ],
+)
+def test_the_gate_names_the_greater_of_two_losses(tmp_path, clock, step_s, sampling_s, named):
+    for name, inside, between in [("a", 1, 1), ("b", step_s, sampling_s)]:
+        with stepscope.start(tmp_path / name, quiet=True) as run:
+            for _ in range(20):
+                with run.step():
+                    clock.sleep(inside)
+                with run.phase("sampling"):
+                    clock.sleep(between)
+    result = cli("compare", tmp_path / "a", tmp_path / "b", "--max-slowdown=10%")
+    assert result.returncode == 1
+    assert named in result.stdout
+
+
 def test_the_interval_is_yuens(tmp_path, clock):
     a = record(tmp_path / "a", clock, [10] * 7)
     b = record(tmp_path / "b", clock, [1] * 3 + [9, 10, 11, 12, 13, 14, 15, 16, 17, 90])

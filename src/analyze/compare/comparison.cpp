@@ -152,9 +152,12 @@ std::vector<Difference> hotspots_that_grew(const Summary& a, const Summary& b,
 }
 
 /// Stalls and phases between steps are too few for statistics. They fail the gate if they pass the
-/// limit by themselves, and by more than a busy machine's hiccup.
-std::optional<Gate> extras_gate(const Comparison& comparison, const Summary& a, const Summary& b,
-                                double limit) {
+/// limit by themselves, and by more than a busy machine's hiccup. Where the steps fail it too, the
+/// gate names the greater loss.
+Gate with_extras(const Gate& of_steps, const Comparison& comparison, const Summary& a,
+                 const Summary& b) {
+  const double limit = of_steps.limit;
+  const double to_beat = of_steps.passed ? limit : of_steps.change;
   const steps::Figure* count = unit_of_work(a, b).second;
   const double more_work =
       count != nullptr ? count_of(*count, b.steady) / count_of(*count, a.steady) : 1;
@@ -164,12 +167,12 @@ std::optional<Gate> extras_gate(const Comparison& comparison, const Summary& a, 
   }
   const double before_s = comparison.paid_s.a.value_or(0) * more_work;
   const double change = comparison.paid_s.b.value_or(0) / before_s - 1;
-  if (change > limit && growth_s > limit * before_s &&
+  if (change > limit && growth_s > to_beat * before_s &&
       growth_s * static_cast<double>(b.steps.count) >= kLeastExtraS) {
     return Gate{"max_slowdown", "time with " + comparison.extras_s.front().name, limit, change,
                 false};
   }
-  return std::nullopt;
+  return of_steps;
 }
 
 Gate slowdown_gate(const Summary& a, const Summary& b, double limit) {
@@ -248,10 +251,7 @@ Comparison compare(const Summary& a, const Summary& b, const Limits& limits) {
   result.extras_s = by_growth(extras_of(a), extras_of(b));
   result.hotspots_s = hotspots_that_grew(a, b, result.paid_s);
   if (limits.slowdown) {
-    const Gate of_steps = slowdown_gate(a, b, *limits.slowdown);
-    result.gates.push_back(of_steps.passed
-                               ? extras_gate(result, a, b, *limits.slowdown).value_or(of_steps)
-                               : of_steps);
+    result.gates.push_back(with_extras(slowdown_gate(a, b, *limits.slowdown), result, a, b));
   }
   if (limits.memory_growth) {
     result.gates.push_back(memory_gate(result.peak_bytes, *limits.memory_growth));
