@@ -1,12 +1,14 @@
 """Kills a process that logs, at a random moment, and checks what is left of its run."""
 
 import contextlib
+import functools
 import mmap
 import os
 import random
 import resource
 import shutil
 import signal
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,6 +57,13 @@ def _log(directory: Path, ring: str, pause_s: float, calls: int, returned: memor
         os._exit(1)
 
 
+@functools.cache
+def _start_once() -> None:
+    """Loads what a first `start` imports, or most kills would fall in each child's imports."""
+    with tempfile.TemporaryDirectory() as directory:
+        stepscope.start(directory, quiet=True).close()
+
+
 def kill_once(directory: Path, ring: str, generator: random.Random) -> Loss:
     """The kill may fall in `start`, in a call, in a write, in `close` or after it."""
     returned = memoryview(mmap.mmap(-1, 24)).cast("d")  # Calls; last and first time.
@@ -62,6 +71,7 @@ def kill_once(directory: Path, ring: str, generator: random.Random) -> Loss:
     calls = generator.choice([2**62, 2**62, generator.randrange(20_000)])
     # Half of the kills come early, where `start` is.
     delay_s = generator.uniform(0, generator.choice([0.02, 0.12 if ring == "mapped" else 0.3]))
+    _start_once()
     if (child := os.fork()) == 0:
         _log(directory, ring, pause_s, calls, returned)
     time.sleep(delay_s)

@@ -300,4 +300,5 @@ def quantization_scales(weight: torch.Tensor) -> Iterator[torch.Tensor]:
 def batch_makers(base: type = LoaderIterator) -> list[type]:
     """The kinds of loader iterator, torchdata's too, that have a NEXT_BATCH of their own."""
     own = [base] if NEXT_BATCH in vars(base) else []
-    return own + [maker for kind in base.__subclasses__() for maker in batch_makers(kind)]
+    kinds: list[type] = base.__subclasses__()
+    return own + [maker for kind in kinds for maker in batch_makers(kind)]
