@@ -1,6 +1,6 @@
 """Writes real runs in the form of forged_run.hpp, for the fuzzer to start from.
 
-Usage: seeds.py CORPUS [RUN...]. The fixtures and a fresh fine-tune are always among the runs.
+Usage: seeds.py CORPUS [RUN...]. The format's fixtures and a fresh fine-tune are always among them.
 """
 
 import collections
@@ -106,7 +106,7 @@ def fine_tune(directory: Path) -> Path:
 def main(corpus: Path, given: list[Path]) -> None:
     corpus.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        runs = [*sorted(TESTS.glob("fixtures/*/*")), fine_tune(Path(scratch)), *given]
+        runs = [*sorted(TESTS.glob("fixtures/version-*/*")), fine_tune(Path(scratch)), *given]
         inputs = [pieces for run in runs for pieces in inputs_of(run)]
     generator = random.Random(0)
     inputs += [list(with_extremes(pieces, generator)) for pieces in inputs * 15]
