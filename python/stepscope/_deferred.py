@@ -28,6 +28,7 @@ class Deferred:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._waiting: deque[_Waiting] = deque()
+        self.native: _core.Downloads | None = None  # Any logged value there is older than ours.
 
     def close(self) -> None:
         if _device_failure.error is not None:  # Freeing an event is a call to the device.
@@ -58,5 +59,7 @@ class Deferred:
                 return
             if waiting and waiting[0] is first:  # Unless another thread took it meanwhile.
                 waiting.popleft()
+                if self.native is not None:
+                    self.native.deliver_ready()
                 first.deliver(first.transfer.result())
         self._recorder.await_counts(None)

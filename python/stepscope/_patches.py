@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import TYPE_CHECKING, Any
+
+from stepscope import _core
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -55,7 +58,8 @@ class Patches:
             for patch in self._patches
         ):
             original = getattr(owner, name)
-            self.put(owner, name, functools.wraps(original)(make_wrapper(original)))
+            wrapper = functools.wraps(original)(make_wrapper(original))
+            self.put(owner, name, wrapper if isinstance(owner, type) else called_from_c(wrapper))
 
     def remove(self) -> None:
         """Goes on where it stopped, if an interrupt cut it short."""
@@ -71,30 +75,31 @@ class Patches:
 _covered: list[_Patch] = []
 
 
-def around(
-    begin: Callable[[Any, Any], None],
-    end: Callable[[Any, BaseException | None], None],
-    unless: Callable[[], bool] = bool,
-) -> Callable[[Any], Any]:
-    """Makes wrappers that call `begin(args, kwargs)` before, and `end(kwargs, exception)` after.
+def around(observer: _core.Observer, unless: Callable[[], bool] = bool) -> Callable[[Any], Any]:
+    """Makes wrappers that tell `observer` of each call. With no original, they are hooks."""
+    return lambda original: as_function(observer.around(original), original, unless)
 
-    An interrupt may strike at any line, so `end` is called whether or not `begin` was, and perhaps
-    twice. It knows its call by `kwargs`, which is a new dict in each.
-    """
 
-    def make_wrapper(original: Any) -> Any:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if unless():
-                return original(*args, **kwargs)
-            try:
-                begin(args, kwargs)
-                result = original(*args, **kwargs)
-                end(kwargs, None)
-            except BaseException as error:
-                end(kwargs, error)
-                raise
-            return result
+def as_function(native: Any, traced: Any, unless: Callable[[], bool]) -> Any:
+    """A function whose calls go straight to `native`. Its code is for those who read it, as
+    torch.compile does: they find that it calls `traced`, if they take `unless()` to be true."""
 
-        return wrapper
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if unless():
+            return None if traced is None else traced(*args, **kwargs)
+        return native(*args, **kwargs)
 
-    return make_wrapper
+    _core.skip_code_of(wrapper)
+    return wrapper
+
+
+NATIVE_CODE = as_function(_core.OnError(print).around(None), None, bool).__code__
+
+
+def called_from_c(function: Any) -> Any:
+    """Python 3.11 runs a function's code whenever Python code calls it. Not for a method."""
+    if sys.version_info[:2] != (3, 11) or getattr(function, "__code__", None) is not NATIVE_CODE:
+        return function
+    wrapper = functools.update_wrapper(functools.partial(function), function)
+    wrapper.__wrapped__ = getattr(function, "__wrapped__", function)
+    return wrapper

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
 import os
 import sys
 import time
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from stepscope import _core, _device_failure, _software
@@ -14,7 +17,7 @@ from stepscope._artifacts import location_of
 from stepscope._config import clean_text, config_json
 from stepscope._deferred import Deferred
 from stepscope._exit import AtExit, is_interactive, status_of
-from stepscope._guard import describe, guarded, warn
+from stepscope._guard import describe, guarded, report, warn
 from stepscope._interrupts import ignoring, raise_if_users
 from stepscope._job import Job
 from stepscope._options import Options, checked, is_disabled, resolve_options, whole_number
@@ -41,6 +44,16 @@ before_start: list[Callable[[], None]] = []
 def open_runs() -> list[RecordingRun]:
     """Those of this process, not a forked child's copies of its parent's."""
     return [run for run in _open_runs if run.recorder.active]
+
+
+def _phase_of(
+    recorder: _core.Recorder, name: object, *, in_step: object
+) -> AbstractContextManager[None]:
+    try:
+        return _core.PhaseScope(recorder, clean_text(str(name)), bool(in_step))
+    except Exception as error:
+        report(SimpleNamespace(recorder=recorder), "time.phases_s", error)
+        return contextlib.nullcontext()
 
 
 class RecordingRun(Run):
@@ -83,7 +96,7 @@ class RecordingRun(Run):
         self.error_if_left_open: BaseException | None = None
         self.stopped_by: BaseException | None = None  # What ends a run that closes normally.
         self._earlier_device_failure = _device_failure.error
-        self._values = ValueLog(self.recorder, self.deferred)
+        self.logger = ValueLog(self.recorder, self.deferred).native
         self._step = _core.StepScope(self.recorder)
         self._has_framework = self._is_ending = False
         self._closed_by_pid: int | None = None  # Known only once the whole log is written.
@@ -124,13 +137,17 @@ class RecordingRun(Run):
     def _settle(self) -> None:
         """Starts what depends on this process's rank."""
         self.job.settle(self.recorder)
-        # An instance attribute, so that a call reaches C++ with no Python frame between.
-        self.log = self._values.native.log  # type: ignore[method-assign]
+        # Instance attributes, so that a call reaches C++ with no Python frame between.
+        vars(self).update(
+            log=self.logger.log,
+            step=itertools.repeat(self._step).__next__,
+            phase=_core.phase_maker(self.recorder, functools.partial(_phase_of, self.recorder)),
+        )
         if self.options.trackers:
             self._senders = self._start_senders()
 
     def log(self, metrics: Any, step: int | None = None) -> None:
-        self._values.native.log(metrics, step)
+        self.logger.log(metrics, step)
         if isinstance(step, int) and step > 0:
             self.training_began()
 
@@ -206,11 +223,7 @@ class RecordingRun(Run):
                 self.patches.wrap(kind, "log", self._with_accelerators_log)
 
     def phase(self, name: str, *, in_step: bool = False) -> AbstractContextManager[None]:
-        return self._scope(name, in_step) or contextlib.nullcontext()
-
-    @guarded("time.phases_s")
-    def _scope(self, name: str, in_step: bool) -> _core.PhaseScope:
-        return _core.PhaseScope(self.recorder, clean_text(str(name)), bool(in_step))
+        return _phase_of(self.recorder, name, in_step=in_step)
 
     def in_phase(self, name: str, *, training_only: bool = False) -> Callable[[Any], Any]:
         """For `Patches.wrap`: makes a function's calls a phase.
@@ -219,7 +232,7 @@ class RecordingRun(Run):
         """
         scope = _core.PhaseScope(self.recorder, name, False)
         scope.is_training_only = training_only
-        return around(scope.begin, scope.end)
+        return around(scope)
 
     def step(self) -> AbstractContextManager[None]:
         self.training_began()
@@ -299,7 +312,7 @@ class RecordingRun(Run):
             written = self.recorder.close(
                 status, "" if error is None or not self.failed else describe(error)
             )
-            self._values.native.release()
+            self.logger.release()
             self._at_exit.cancel()
             _open_runs.remove(self)
         if is_discarded:

@@ -28,6 +28,33 @@ class Wakeup {
   sem_t semaphore_{};
 };
 
+/// Lets a thread that works by a timer do without it while nothing happens. Those who make work pay
+/// a load, and a system call only for the first work after a quiet spell.
+class Doorbell {
+ public:
+  /// For the thread, at each of its turns. True if there was no `press` since the last: the next
+  /// one then rings the wakeup, and the thread may sleep until it does.
+  bool is_quiet() {
+    State seen = State::listening;
+    if (state_.compare_exchange_strong(seen, State::asleep) || seen == State::asleep) return true;
+    state_ = State::listening;
+    return false;
+  }
+
+  void press() {
+    if (state_.load(std::memory_order_relaxed) == State::pressed) return;
+    if (state_.exchange(State::pressed) == State::asleep) wakeup_.ring();
+  }
+
+  Wakeup& wakeup() { return wakeup_; }
+
+ private:
+  enum class State : std::uint8_t { pressed, listening, asleep };
+
+  std::atomic<State> state_{State::listening};
+  Wakeup wakeup_;
+};
+
 /// Starts a named thread that never takes a signal, so the host's handlers run where they did.
 std::thread start_thread(const char* name, std::function<void()> body);
 

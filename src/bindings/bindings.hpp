@@ -14,6 +14,12 @@ using RecorderClass = nb::class_<record::Recorder>;
 
 inline nb::handle interned(const char* text) { return PyUnicode_InternFromString(text); }
 
+/// Spreads `value` over all bits of a running hash.
+inline std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
+  hash = (hash ^ value) * 0x9E3779B97F4A7C15;
+  return hash ^ (hash >> 32);
+}
+
 /// Wraps a function of a Recorder so that it does nothing once that is closed, or after a fork.
 template <class Result, class... Arguments>
 auto while_active(Result (*action)(record::Recorder&, Arguments...)) {
@@ -31,6 +37,8 @@ void bind_code(nb::module_& module, RecorderClass& recorder);
 void bind_models(nb::module_& module, RecorderClass& recorder);
 void bind_flops(nb::module_& module, RecorderClass& recorder);
 void bind_job(nb::module_& module, RecorderClass& recorder);
+void bind_wrappers(nb::module_& module);
+void bind_trainer(nb::module_& module);
 void bind_logger(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_hooks(nb::module_& module, RecorderClass& recorder);

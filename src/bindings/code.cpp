@@ -17,7 +17,6 @@
 #include "base/code_origin.hpp"
 #include "bindings/bindings.hpp"
 #include "record/sources/code/collection_times.hpp"
-#include "record/sources/code/loader_workers.hpp"
 #include "record/sources/code/stack_sampler.hpp"
 #include "record/sources/device/wait_tap.hpp"
 
@@ -46,7 +45,8 @@ class PythonInterpreter : public record::Interpreter {
     PyGILState_Release(PyGILState_UNLOCKED);
   }
 
-  std::vector<Frame> read(pthread_t thread, const std::function<void()>& at_that_moment) override {
+  std::vector<Frame> read(pthread_t thread, const record::StackTable* table,
+                          const std::function<void()>& at_that_moment) override {
     if (Py_IsInitialized() == 0) return {};
     const nb::gil_scoped_acquire locked;
     at_that_moment();
@@ -59,7 +59,7 @@ class PythonInterpreter : public record::Interpreter {
     // Making a frame's object could start a collection, and so run the user's finalizers here.
     const bool collects = PyGC_Disable() != 0;
     const nb::error_scope pending;
-    std::vector<Frame> frames = frames_of(state);
+    std::vector<Frame> frames = frames_of(state, table);
     if (collects) PyGC_Enable();
     return frames;
   }
@@ -77,7 +77,7 @@ class PythonInterpreter : public record::Interpreter {
 
  private:
   /// Of a long text, the end: that is where a path says most.
-  static std::string_view text_of(PyObject* text) {
+  static std::string_view end_of(PyObject* text) {
     constexpr std::size_t kLongest = 400;
     Py_ssize_t size = 0;
     const char* bytes = PyUnicode_AsUTF8AndSize(text, &size);
@@ -86,19 +86,40 @@ class PythonInterpreter : public record::Interpreter {
     return whole.substr(whole.size() - std::min(whole.size(), kLongest));
   }
 
+  /// Finding a line's number means decoding its function's table. The instruction's is at hand.
+  static std::uint64_t key_of(PyFrameObject* frame, const PyCodeObject* code) {
+#if PY_VERSION_HEX >= 0x030B0000
+    const int instruction = PyFrame_GetLasti(frame);
+#else
+    const int instruction = frame->f_lasti;
+#endif
+    auto key = reinterpret_cast<std::uintptr_t>(code);  // Another may come to lie there.
+    for (const Py_hash_t part :
+         {PyUnicode_Type.tp_hash(code->co_filename), PyUnicode_Type.tp_hash(code->co_name),
+          Py_hash_t{code->co_firstlineno}, Py_hash_t{instruction}}) {
+      key = mix(key, static_cast<std::uint64_t>(part));
+    }
+    return key | 1U;
+  }
+
   // Our wrappers are left out. Time in our own code shows as one innermost frame.
-  [[nodiscard]] std::vector<Frame> frames_of(PyThreadState* state) const {
+  [[nodiscard]] std::vector<Frame> frames_of(PyThreadState* state,
+                                             const record::StackTable* table) const {
     constexpr std::size_t kDeepest = 128;
     std::vector<Frame> frames;
+    frames.reserve(kDeepest / 2);
     nb::object held = nb::steal(reinterpret_cast<PyObject*>(PyThreadState_GetFrame(state)));
     while (held && frames.size() < kDeepest) {
       auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
       PyCodeObject* code = PyFrame_GetCode(frame);
       const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
-      const std::string_view file = text_of(code->co_filename);
-      if (!file.starts_with(own_folder_)) {
-        frames.push_back(
-            {std::string(text_of(code->co_name)), std::string(file), PyFrame_GetLineNumber(frame)});
+      const std::uint64_t key = table != nullptr ? key_of(frame, code) : 0;
+      if (table != nullptr && table->knows(key)) {
+        frames.emplace_back().key = key;
+      } else if (const std::string_view file = end_of(code->co_filename);
+                 !file.starts_with(own_folder_)) {
+        frames.push_back({std::string(end_of(code->co_name)), std::string(file),
+                          PyFrame_GetLineNumber(frame), key});
       } else if (frames.empty()) {
         frames.push_back({"stepscope", std::string(kOwnCode)});
       }
@@ -129,10 +150,6 @@ nb::object time_collections(Recorder& self) {
   return nb::cpp_function([times](nb::handle phase, nb::handle /*details*/) {
     times->saw(PyUnicode_CompareWithASCIIString(phase.ptr(), "start") == 0);
   });
-}
-
-void watch_loader_workers(Recorder& self) {
-  self.sources().start<record::LoaderWorkers>(self.clock(), self.journal());
 }
 
 void begin_compile(Recorder& self) { self.push_phase("compile", /*in_step=*/false); }
@@ -182,7 +199,6 @@ void bind_code(nb::module_& module, RecorderClass& recorder) {
   recorder.def("sample_stacks", while_active(sample_stacks))
       .def("tap_device_waits", while_active(tap_device_waits), nb::arg(), nb::arg().none())
       .def("time_collections", time_collections)
-      .def("watch_loader_workers", while_active(watch_loader_workers))
       .def("begin_compile", while_active(begin_compile))
       .def("end_compile", while_active(end_compile))
       .def("note_checkpointing", while_active(note_checkpointing))

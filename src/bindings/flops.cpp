@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/bindings.hpp"
-#include "bindings/flop_estimator.hpp"
+#include "bindings/training/flop_estimator.hpp"
 #include "store/records.hpp"
 
 namespace stepscope::bindings {

@@ -31,8 +31,10 @@ NB_MODULE(_core, module) {
   bindings::bind_flops(module, recorder);
   bindings::bind_job(module, recorder);
   bindings::bind_views(module);
-  bindings::bind_logger(module);
+  bindings::bind_wrappers(module);
   bindings::bind_tensors(module);
+  bindings::bind_logger(module);
+  bindings::bind_trainer(module);
   bindings::bind_hooks(module, recorder);
   bindings::bind_artifacts(module);
   bindings::bind_feed(module);

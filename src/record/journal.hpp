@@ -1,6 +1,6 @@
 // Where every thread puts its records. A call copies bytes into the ring and makes no system call,
-// unless the ring is full: then it waits while the writer makes progress, and else drops and
-// counts.
+// but to wake the writer of a ring in memory after a quiet spell. If the ring is full, it waits
+// while the writer makes progress, and else drops and counts.
 #pragma once
 
 #include <chrono>
@@ -73,6 +73,7 @@ class Journal {
     if (!second.empty()) ring_.put(head_ + first.size(), second);
     head_ = end;
     ring_.header().head.store(end, std::memory_order_release);
+    writer_->note_record();
     return true;
   }
 

@@ -1,7 +1,5 @@
 #include "record/monitor.hpp"
 
-#include "system/process.hpp"
-
 namespace stepscope::record {
 namespace {
 
@@ -9,8 +7,11 @@ using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 using store::SampleField;
 
-constexpr auto kReplayPeriod = 250ms;
 constexpr auto kSamplePeriod = 1s;
+/// While memory is reaching new highs, a kill for want of it may be near. So for a while after one,
+/// the ledger is also brought up to date between samples.
+constexpr auto kRisingPeriod = 250ms;
+constexpr auto kRisingFor = 1s;
 /// How stale the last known memory may get during a long step or evaluation.
 constexpr auto kProvisionalPeriod = 2s;
 
@@ -45,9 +46,13 @@ void Monitor::catch_up() const {
 
 void Monitor::run(system::Worker::Link& link) {
   auto next_sample = steady_clock::now() + kSamplePeriod;
-  while (link.rest(kReplayPeriod)) {
+  auto rising_until = next_sample;
+  for (auto now = steady_clock::now(); link.rest(
+           std::min(next_sample, now < rising_until ? now + kRisingPeriod : next_sample) - now);) {
+    const std::int64_t peak_before = peak_bytes_;
     replay_and_settle();
-    const auto now = steady_clock::now();
+    now = steady_clock::now();
+    if (ledger_.is_at_new_high() || peak_bytes_ > peak_before) rising_until = now + kRisingFor;
     if (ledger_.is_at_new_high() || now - last_report_ >= kProvisionalPeriod) {
       ledger_.report_provisional();
     }
@@ -129,7 +134,7 @@ void Monitor::write_allocator_state() {
 }
 
 void Monitor::sample() {
-  const system::ProcessUsage usage = system::process_usage();
+  const system::ProcessUsage usage = usage_.read();
   store::Sample sample{clock_.now_ns()};
   sample.figures.add(SampleField::cpu_ns, usage.cpu_ns);
   sample.figures.add(SampleField::rss_bytes, usage.rss_bytes);

@@ -11,9 +11,10 @@
 #include "record/journal.hpp"
 #include "record/source.hpp"
 #include "record/sources/memory/event_queue.hpp"
-#include "record/sources/memory/ledger.hpp"
+#include "record/sources/memory/repeating_ledger.hpp"
 #include "store/records.hpp"
 #include "system/memory_limit.hpp"
+#include "system/process.hpp"
 #include "system/worker.hpp"
 
 namespace stepscope::record {
@@ -50,7 +51,8 @@ class Monitor : public Source {
   AttemptClock clock_;
   Journal& journal_;
   memory::EventQueue& queue_;
-  memory::Ledger ledger_;
+  memory::RepeatingLedger ledger_;
+  system::UsageReader usage_;
   system::MemoryLimit limit_;
   std::chrono::steady_clock::time_point last_report_ = std::chrono::steady_clock::now();
   std::uint64_t windows_written_ = 0;

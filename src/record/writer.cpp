@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A mapped ring survives a kill, so only readers on other hosts wait for its timer.
-constexpr auto kMappedRingPeriod = 500ms;
+constexpr auto kMappedRingPeriod = 1s;
 constexpr auto kMemoryRingPeriod = 25ms;  // Leaves a busy host room to keep losses under 100 ms.
 
 }  // namespace
@@ -31,7 +31,7 @@ Writer::Writer(File file, std::filesystem::path path, std::unique_ptr<store::Rin
       path_(std::move(path)),
       ring_(std::move(ring)),
       clock_(clock),
-      termination_(std::in_place, wakeup_) {}
+      termination_(std::in_place, bell_.wakeup()) {}
 
 void Writer::warn_once(const std::string& cause) {
   if (warned_.exchange(true)) return;
@@ -53,9 +53,10 @@ void Writer::stop(std::string last_records) {
 }
 
 void Writer::run() {
-  const auto period = ring_->is_mapped() ? kMappedRingPeriod : kMemoryRingPeriod;
   while (!stopping_) {
-    wakeup_.wait(period);
+    // A block that the disk refused is tried again at the slow pace, if no record comes first.
+    const bool is_urgent = !ring_->is_mapped() && !bell_.is_quiet();
+    bell_.wakeup().wait(is_urgent ? kMemoryRingPeriod : kMappedRingPeriod);
     if (termination_ && termination_->signalled()) record_termination();
     write_ring();
   }

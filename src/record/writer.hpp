@@ -32,7 +32,9 @@ class Writer {
   /// The thread's body. Returns after `stop`.
   void run();
 
-  void wake() { wakeup_.ring(); }
+  void wake() { bell_.wakeup().ring(); }
+  /// For each record that goes into the ring.
+  void note_record() { bell_.press(); }
   /// `last_records` follow all that is in the ring.
   void stop(std::string last_records);
   /// False if the thread is still held up by the disk.
@@ -66,7 +68,7 @@ class Writer {
   std::filesystem::path path_;
   std::unique_ptr<store::Ring> ring_;
   AttemptClock clock_;
-  Wakeup wakeup_;
+  Doorbell bell_;
   Wakeup stopped_;
   std::optional<system::TerminationWatch> termination_;
   std::atomic<std::uint64_t> tail_{0};

@@ -13,7 +13,9 @@ constexpr const char* kRequestFile = "profile-request";
 
 // The last word shows that all of it has been written.
 std::optional<ProfileRequest> read_profile_request(const std::filesystem::path& run) {
-  std::ifstream file(run / kRequestFile);
+  const std::filesystem::path path = run / kRequestFile;
+  if (std::error_code error; !std::filesystem::exists(path, error)) return std::nullopt;
+  std::ifstream file(path);
   ProfileRequest request;
   char last = 0;
   file >> request.id >> request.steps >> last;

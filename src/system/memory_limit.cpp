@@ -4,8 +4,6 @@
 #include <array>
 #include <string>
 
-#include "system/text_file.hpp"
-
 namespace stepscope::system {
 namespace {
 
@@ -45,31 +43,40 @@ MemoryLimit::MemoryLimit(fs::path root) : root_(std::move(root)) {
   }
 }
 
-std::optional<MemoryBudget> MemoryLimit::read() const {
-  const std::string machine = read_text(root_ / "proc/meminfo");
-  const std::optional<std::int64_t> total_kib = keyed_number(machine, "MemTotal");
-  if (!total_kib) return std::nullopt;
-  MemoryBudget budget{*total_kib * 1024, std::nullopt};
+void MemoryLimit::find_limit() {
+  statistics_ = TextFile(root_ / "proc/meminfo");
+  is_of_group_ = false;
+  limit_bytes_ = keyed_number(statistics_.read(), "MemTotal");
+  if (!limit_bytes_) return;
+  *limit_bytes_ *= 1024;
 
   // "No limit" is "max" in v2, which is no number, and nearly 2^63 in v1, which is never tightest.
   const ControlFiles& files = is_v1_ ? kV1 : kV2;
-  const fs::path* tightest = nullptr;
   for (const fs::path& group : groups_) {
     const std::optional<std::int64_t> limit = leading_number(read_text(group / files.limit));
-    if (limit && *limit <= budget.limit_bytes) {
-      budget.limit_bytes = *limit;
-      tightest = &group;
-    }
+    if (!limit || *limit > *limit_bytes_) continue;
+    limit_bytes_ = limit;
+    usage_ = TextFile(group / files.usage);
+    statistics_ = TextFile(group / "memory.stat");
+    is_of_group_ = true;
   }
+}
 
-  if (tightest == nullptr) {
-    if (const auto available_kib = keyed_number(machine, "MemAvailable")) {
-      budget.used_bytes = (*total_kib - *available_kib) * 1024;
+std::optional<MemoryBudget> MemoryLimit::read() {
+  constexpr unsigned kReadsBetweenLimits = 30;
+  if (reads_++ % kReadsBetweenLimits == 0) find_limit();
+  if (!limit_bytes_) return std::nullopt;
+  MemoryBudget budget{*limit_bytes_, std::nullopt};
+  const std::string_view statistics = statistics_.read();
+  if (!is_of_group_) {
+    if (const auto available_kib = keyed_number(statistics, "MemAvailable")) {
+      budget.used_bytes = *limit_bytes_ - *available_kib * 1024;
     }
-  } else if (const auto usage = leading_number(read_text(*tightest / files.usage))) {
-    const std::string statistics = read_text(*tightest / "memory.stat");
+  } else if (const auto usage = leading_number(usage_.read())) {
     std::int64_t used = *usage;
-    for (const char* key : files.cache_keys) used -= keyed_number(statistics, key).value_or(0);
+    for (const char* key : (is_v1_ ? kV1 : kV2).cache_keys) {
+      used -= keyed_number(statistics, key).value_or(0);
+    }
     budget.used_bytes = std::max<std::int64_t>(used, 0);
   }
   return budget;

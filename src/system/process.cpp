@@ -7,8 +7,6 @@
 #include <csignal>
 #include <ctime>
 
-#include "system/text_file.hpp"
-
 namespace stepscope::system {
 namespace {
 
@@ -87,9 +85,9 @@ std::vector<std::string> command_line() {
   return {words.begin(), words.end()};
 }
 
-ProcessUsage process_usage() {
-  const std::string status = read_text("/proc/self/status");
-  const std::string io = read_text("/proc/self/io");
+ProcessUsage UsageReader::read() {
+  const std::string_view status = status_.read();
+  const std::string_view io = io_.read();
   return {read_clock_ns(CLOCK_PROCESS_CPUTIME_ID), kib_to_bytes(keyed_number(status, "VmRSS")),
           kib_to_bytes(keyed_number(status, "VmHWM")), keyed_number(io, "read_bytes"),
           keyed_number(io, "write_bytes")};

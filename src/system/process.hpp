@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "system/text_file.hpp"
+
 namespace stepscope::system {
 
 struct ProcessIdentity {
@@ -33,6 +35,13 @@ struct ProcessUsage {
   std::optional<std::int64_t> written_bytes;
 };
 
-ProcessUsage process_usage();
+class UsageReader {
+ public:
+  ProcessUsage read();
+
+ private:
+  TextFile status_{"/proc/self/status"};
+  TextFile io_{"/proc/self/io"};
+};
 
 }  // namespace stepscope::system

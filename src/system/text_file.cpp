@@ -1,24 +1,20 @@
 #include "system/text_file.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 namespace stepscope::system {
 
-std::string read_text(const std::filesystem::path& path) {
-  std::string text;
-  const int fd = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (fd < 0) return text;
-  std::array<char, 4096> chunk{};
-  for (ssize_t count = 0; (count = ::read(fd, chunk.data(), chunk.size())) > 0;) {
-    text.append(chunk.data(), static_cast<std::size_t>(count));
-  }
-  ::close(fd);
-  return text;
+TextFile::TextFile(const std::filesystem::path& path) : file_(File::open_to_read(path)) {}
+
+std::string_view TextFile::read() {
+  constexpr std::size_t kChunk = 4096;
+  std::size_t size = 0;
+  do {
+    if (size == buffer_.size()) buffer_.resize(size + kChunk);
+    size += file_.read(size, std::span(buffer_).subspan(size)).value_or(0);
+  } while (size == buffer_.size());
+  return {buffer_.data(), size};
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -39,10 +35,10 @@ std::optional<std::int64_t> leading_number(std::string_view text) {
 }
 
 std::optional<std::int64_t> keyed_number(std::string_view text, std::string_view key) {
-  for (const std::string_view line : split(text, '\n')) {
-    if (line.size() > key.size() && line.starts_with(key) &&
-        (line[key.size()] == ':' || line[key.size()] == ' ')) {
-      return leading_number(line.substr(key.size() + 1));
+  for (std::size_t at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
+    const std::string_view rest = text.substr(at + key.size());
+    if ((at == 0 || text[at - 1] == '\n') && (rest.starts_with(':') || rest.starts_with(' '))) {
+      return leading_number(rest.substr(1));
     }
   }
   return std::nullopt;

@@ -8,10 +8,28 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file.hpp"
+
 namespace stepscope::system {
 
+/// For a file that is read again and again: finding it costs more than reading it.
+class TextFile {
+ public:
+  TextFile() = default;
+  explicit TextFile(const std::filesystem::path& path);
+
+  /// As it is now, until the next call. Empty if the file cannot be read.
+  std::string_view read();
+
+ private:
+  File file_;
+  std::string buffer_;
+};
+
 /// Empty if the file cannot be read.
-std::string read_text(const std::filesystem::path& path);
+inline std::string read_text(const std::filesystem::path& path) {
+  return std::string(TextFile(path).read());
+}
 
 std::vector<std::string_view> split(std::string_view text, char separator);
 

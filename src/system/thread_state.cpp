@@ -2,40 +2,47 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 namespace stepscope::system {
 namespace {
 
 std::string folder_of(pid_t pid) { return "/proc/" + std::to_string(pid); }
 
-// proc_pid_stat(5) has the fields.
-std::optional<TaskState> state_in(const std::string& folder) {
-  std::string line;
-  std::getline(std::ifstream(folder + "/stat"), line);
-  const std::size_t open = line.find('(');
-  const std::size_t close = line.rfind(')');
-  if (close == std::string::npos || open > close) return std::nullopt;
-  std::istringstream fields(line.substr(close + 1));
-  char state = 0;
-  fields >> state;
-  std::string skipped;
-  for (int field = 4; field < 14; ++field) fields >> skipped;
-  std::int64_t user_ticks = 0;
-  std::int64_t system_ticks = 0;
-  fields >> user_ticks >> system_ticks;
-  return TaskState{line.substr(open + 1, close - open - 1), state == 'S' || state == 'D',
-                   (user_ticks + system_ticks) * 1000 / ::sysconf(_SC_CLK_TCK)};
-}
-
 }  // namespace
 
-std::optional<TaskState> state_of_process(pid_t pid) { return state_in(folder_of(pid)); }
+// proc_pid_stat(5) has the fields.
+std::optional<TaskState> state_of_process(pid_t pid) {
+  const std::string line = read_text(folder_of(pid) + "/stat");
+  const std::size_t open = line.find('(');
+  const std::size_t close = line.rfind(") ");
+  if (close == std::string::npos || open > close) return std::nullopt;
+  const auto fields = split(std::string_view(line).substr(close + 2), ' ');
+  constexpr std::size_t kUserTicks = 11;
+  if (fields.size() <= kUserTicks + 1) return std::nullopt;
+  const std::int64_t ticks = leading_number(fields[kUserTicks]).value_or(0) +
+                             leading_number(fields[kUserTicks + 1]).value_or(0);
+  return TaskState{line.substr(open + 1, close - open - 1), ticks * 1000 / ::sysconf(_SC_CLK_TCK)};
+}
 
-bool is_blocked(pid_t thread) {
-  return state_in("/proc/self/task/" + std::to_string(thread)).value_or(TaskState{}).is_blocked;
+ThreadProbe::ThreadProbe(pid_t thread)
+    : thread_(thread), stat_("/proc/self/task/" + std::to_string(thread) + "/stat") {}
+
+// The kernel's id of a thread's CPU clock. pthread_getcpuclockid would need the thread to be alive.
+std::optional<std::int64_t> ThreadProbe::cpu_ns() const {
+  const auto clock = static_cast<clockid_t>(~static_cast<unsigned>(thread_) << 3U | 6U);
+  timespec time{};
+  if (thread_ == 0 || ::clock_gettime(clock, &time) != 0) return std::nullopt;
+  return std::int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+}
+
+bool ThreadProbe::is_blocked() {
+  const std::string_view line = stat_.read();
+  const std::string_view state = line.substr(std::min(line.rfind(") "), line.size()));
+  return state.starts_with(") S") || state.starts_with(") D");
 }
 
 std::vector<pid_t> descendants_of(pid_t pid, int generations) {

@@ -8,17 +8,32 @@
 #include <string>
 #include <vector>
 
+#include "system/text_file.hpp"
+
 namespace stepscope::system {
 
 struct TaskState {
   std::string name;
-  bool is_blocked = false;  ///< Asleep, or in a wait.
   std::int64_t cpu_ms = 0;
 };
 
 std::optional<TaskState> state_of_process(pid_t pid);
-/// For a thread of this process. False if it cannot be read.
-bool is_blocked(pid_t thread);
+
+/// Follows one thread of this process.
+class ThreadProbe {
+ public:
+  explicit ThreadProbe(pid_t thread = 0);
+
+  [[nodiscard]] pid_t thread() const { return thread_; }
+  /// Nothing if there is no such thread. It is far cheaper than `is_blocked`.
+  [[nodiscard]] std::optional<std::int64_t> cpu_ns() const;
+  /// Asleep, or in a wait. False if that cannot be read.
+  bool is_blocked();
+
+ private:
+  pid_t thread_;
+  TextFile stat_;
+};
 
 std::vector<pid_t> descendants_of(pid_t pid, int generations);
 /// The memory that a process has written and shares with no other; 0 if it cannot be read.

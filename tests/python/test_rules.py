@@ -133,9 +133,9 @@ class TestAnyBytecodeCanRaise:
         with pytest.raises(TimeoutError), watching(tmp_path, around()) as (_, steps):
             steps()
 
-    @pytest.mark.parametrize("in_step", [1, 2, 3])
+    @pytest.mark.parametrize("in_step", [1, 2])
     def test_counting_goes_on_after_an_interrupt_at_any_line(self, tmp_path, lenient, in_step):
-        """Step 1 is followed for its FLOPs, step 2 is scanned, and step 3 is as any other."""
+        """Step 1 is followed for its FLOPs, and step 2 is scanned. Later ones run no line of ours."""
         places = {}
 
         def note(frame, event, _):

@@ -279,13 +279,14 @@ class SlowDevice:
 def test_device_values_are_never_waited_for_and_reach_their_own_steps(tmp_path, monkeypatch):
     device, network = SlowDevice(monkeypatch), tiny.model()
     inputs = padded_batch() | {"position_ids": torch.arange(8).repeat(2, 1)}
+    inputs["attention_mask"] = inputs["attention_mask"].float()  # So that Python counts it.
     optimizer = torch.optim.SGD(network.parameters())
     with stepscope.start(tmp_path) as run:
         run.watch(network, optimizer)
         for step in range(1, 5):
             device.ready = step == 3
             tiny.train_step(network, optimizer, inputs)
-            run.log({"loss": torch.tensor(step / 2)})
+            run.log({"loss": torch.tensor([step / 2])})
             arrived = stepscope.load(tmp_path).summary()["tokens"]["real"]
             assert arrived == (None if step < 3 else 33)
         assert device.waits == 0

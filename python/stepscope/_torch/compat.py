@@ -77,6 +77,11 @@ def signs_of_tracers() -> tuple[Callable[[], Any], ...]:
     )
 
 
+def compiling_flag() -> tuple[dict[str, Any], str]:
+    """Where `torch.compiler.is_compiling` finds its answer when it really runs."""
+    return vars(torch.compiler), "_is_compiling_flag"
+
+
 def is_symbolic_pass() -> bool:
     """Whether tensors stand for others now. Most dispatch modes only look on."""
     native: Any = torch._C

@@ -78,9 +78,7 @@ class Counter:
         named = tokens.name_arguments(names, args, kwargs)
         if self.complete_batch is not None:
             named = self.complete_batch(named)
-        if self.shares_rows or not self.reader.count_padded_batch(
-            named, conventions.drops_first_label
-        ):
+        if self.shares_rows or not self.reader.count_named(named, *conventions):
             self._count_other_batch(named, conventions)
             self._set_batch(named, conventions, None)
         self.estimate_flops(module, named)

@@ -9,7 +9,8 @@ from torch.compiler import is_compiling
 
 from stepscope import _core, _device_failure
 from stepscope._guard import guarded
-from stepscope._torch import stored
+from stepscope._interrupts import ignoring
+from stepscope._torch import cuda_runtime, stored
 from stepscope._torch.accelerator import Accelerator
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def accelerators_of(models: list[torch.nn.Module]) -> list[torch.device]:
 
 
 class Events:
-    """The pool of timing events that the native device clock records and reads."""
+    """The pool of timing events of the device clock, which calls these where it cannot use the
+    CUDA runtime itself."""
 
     def __init__(self, recorder: Recorder, accelerator: Accelerator) -> None:
         self.recorder = recorder
@@ -49,6 +51,10 @@ class Events:
         self._stream = self._accelerator.current_stream()
         self.pool[slot].record(self._stream)
         return True
+
+    @guarded(_DEVICE_TIME)
+    def handles(self, slot: int) -> tuple[int, int]:
+        return self.pool[slot].cuda_event, self._stream.cuda_stream
 
     def is_on(self, stream: Any = None) -> bool:
         """Whether the events go into the current stream, and it is `stream` if that is given."""
@@ -77,7 +83,12 @@ class DeviceWatch:
         self.accelerator: Accelerator | None = None
         self.reads_counters = False  # Whether memory comes from torch's counters.
         self.events: Events | None = None
+        self._space: cuda_runtime.DownloadSpace | None = None
         self._is_closed = False
+
+    @property
+    def downloads(self) -> _core.Downloads | None:
+        return None if self._space is None or self._is_closed else self._space.native
 
     @property
     def has_failed(self) -> bool:
@@ -108,7 +119,10 @@ class DeviceWatch:
         kind = accelerator.device.type
         if kind == "cuda":
             self.events = Events(self.recorder, accelerator)
-            self.recorder.start_device_clock(self.events)
+            runtime = cuda_runtime.find(accelerator)
+            self.recorder.start_device_clock(self.events, runtime)
+            if runtime is not None:
+                self._start_downloads(runtime, accelerator)
             self.recorder.tap_device_waits(WAITING_LIBRARIES, self._stacks)
         else:
             self.recorder.gap(
@@ -118,6 +132,10 @@ class DeviceWatch:
             self.recorder.sample_device(uuid, NVML_LIBRARY)
         else:
             self.recorder.gap("ranks.device", "only an NVIDIA device with a UUID is sampled")
+
+    def _start_downloads(self, runtime: _core.CudaRuntime, accelerator: Accelerator) -> None:
+        with ignoring(torch.cuda.OutOfMemoryError):
+            self._space = cuda_runtime.DownloadSpace(self.recorder, runtime, accelerator)
 
     def read_counters(self) -> bool:
         """Takes torch's counters now, and after every step. False if there are none."""
@@ -139,8 +157,13 @@ class DeviceWatch:
         """Called before the last walk. After a failure the device may never answer."""
         self._is_closed = True
         self.recorder.finish_device_clock(wait)
+        if self._space is not None:
+            self._space.finish(wait=wait)
 
     def close(self) -> None:
         if self.has_failed and self.events is not None:  # Freeing an event is a call to it.
             _core.keep_forever(self.events.pool)
         self.events = None
+        if (space := self._space) is not None:
+            self._space = None
+            space.close()

@@ -57,7 +57,7 @@ class Generation:
 
     def _as_phase(self, original: Any) -> Any:
         # The pass for each token then finds a call open, and its hook returns at once.
-        unseen = hooks.seen_as(hooks.listeners.begin_unseen)(original)
+        unseen = hooks.seen_as(hooks.listeners.unseen())(original)
 
         def wrapper(model: Any, /, *args: Any, **kwargs: Any) -> Any:
             if is_compiling() or self._is_inside or not self.recorder.is_in_step_phase():

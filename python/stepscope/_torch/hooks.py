@@ -4,7 +4,7 @@ Module hooks would not do: native ones break pickling, global ones break torch.c
 bypasses those of the model inside it. Wrapping the class's `__call__` leaves the model untouched.
 
 A process has one set of wrappers, for as long as anything listens. Each passes straight through
-while torch.compile traces it, so it adds nothing to a graph.
+while torch.compile traces it, so it adds nothing to a graph. src/bindings/training has their work.
 """
 
 from __future__ import annotations
@@ -24,61 +24,48 @@ from torch.optim.optimizer import (
 
 from stepscope._core import Listeners
 from stepscope._guard import GUARD_CODE
-from stepscope._patches import Patches, around
+from stepscope._patches import NATIVE_CODE, Patches, around, as_function, called_from_c
 from stepscope._torch import compat
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from stepscope._core import TorchHooks
+    from stepscope._core import Observer, TorchHooks
 
 _MODE_HANDLERS = {"__torch_function__", "handle_torch_function", "__torch_dispatch__"}
 
-listeners = Listeners()
+listeners = Listeners(compat.compiling_flag())
 _patches = Patches()
 _triggers: list[Callable[[], None]] = []
 
 
-def seen_as(begin: Callable[[Any, Any], None]) -> Callable[[Any], Any]:
-    """For `Patches.wrap`. `begin` is one of the listeners' methods."""
-    return around(begin, listeners.end, unless=is_compiling)
-
-
-def _begin_grad(args: Any, kwargs: Any) -> None:
-    """Gradients that keep a graph of their own, as for a penalty, are a part of the loss."""
-    if not (args[4] if len(args) > 4 else kwargs.get("create_graph")):
-        listeners.begin_backward(args, kwargs)
-
-
-def _step_hook(notify: Callable[[Any], None]) -> Any:
-    def hook(optimizer: Any, args: Any, kwargs: Any) -> None:
-        if not is_compiling():
-            notify(optimizer)
-
-    return hook
+def seen_as(call: Observer) -> Callable[[Any], Any]:
+    """For `Patches.wrap`. `call` comes from one of the listeners' methods."""
+    return around(call, unless=is_compiling)
 
 
 def _call_as_module(*args: Any, **kwargs: Any) -> Any:
-    # Looked up at each call, since torch.fx replaces it while it traces.
     return Module.__call__(*args, **kwargs)
 
 
 # The `__call__` of every watched class that has none of its own. cloudpickle copies a script's
 # class with all that is in it. This one goes by the name under which any process has torch's own.
-_shared_call = seen_as(listeners.begin_forward)(_call_as_module)
+# That is looked up at each call, since torch.fx replaces it while it traces.
+_shared_call = as_function(
+    listeners.forward().around(Module, "__call__"), _call_as_module, is_compiling
+)
 _shared_call.__module__ = Module.__module__
 _shared_call.__name__ = compat.MODULE_CALL_ALIAS
 _shared_call.__qualname__ = f"Module.{compat.MODULE_CALL_ALIAS}"
 
 _STEP_HOOKS = (
-    (register_optimizer_step_pre_hook, _step_hook(listeners.begin_optimizer)),
-    (register_optimizer_step_post_hook, _step_hook(listeners.end_optimizer)),
+    (register_optimizer_step_pre_hook, called_from_c(seen_as(listeners.before_optimizer())(None))),
+    (register_optimizer_step_post_hook, called_from_c(seen_as(listeners.after_optimizer())(None))),
 )
 
 compat.never_compile(GUARD_CODE, callees_too=True)
-compat.never_compile(_begin_grad.__code__, callees_too=True)
-for _function in (_shared_call, _call_as_module, _STEP_HOOKS[0][1]):
-    compat.never_compile(_function.__code__, callees_too=False)
+for _code in (NATIVE_CODE, _call_as_module.__code__):
+    compat.never_compile(_code, callees_too=False)
 
 
 def _is_importable(kind: type) -> bool:
@@ -94,16 +81,16 @@ def wrap_calls_of(kind: type) -> None:
     else:
         # A class that would be pickled with its methods is seen where it calls `Module`'s.
         owner = owner if _is_importable(owner) else Module
-        _patches.wrap(owner, "__call__", seen_as(listeners.begin_forward))
+        _patches.wrap(owner, "__call__", seen_as(listeners.forward()))
 
 
 def _put_on() -> None:
     wrap = _patches.wrap
-    wrap(torch.autograd, "backward", seen_as(listeners.begin_backward))
-    wrap(torch.autograd, "grad", seen_as(_begin_grad))
-    wrap(torch.amp.GradScaler, "step", seen_as(listeners.begin_scaled_step))
-    wrap(torch.utils.data.DataLoader, "__iter__", seen_as(listeners.begin_iter))
-    wrap(compat.LoaderIterator, "__next__", seen_as(listeners.begin_fetch))
+    wrap(torch.autograd, "backward", seen_as(listeners.backward()))
+    wrap(torch.autograd, "grad", seen_as(listeners.grad()))
+    wrap(torch.amp.GradScaler, "step", seen_as(listeners.scaled_step()))
+    wrap(torch.utils.data.DataLoader, "__iter__", seen_as(listeners.iter()))
+    wrap(compat.LoaderIterator, "__next__", seen_as(listeners.fetch()))
     # The user may watch a model and call a wrapper of it.
     wrap_calls_of(compat.compiled_module_type())
     wrap_calls_of(torch.nn.DataParallel)

@@ -1,4 +1,7 @@
-"""Finds the tokens in the arguments of a model's call. docs/metrics.md has the rules."""
+"""Finds the tokens in the arguments of a model's call. docs/metrics.md has the rules.
+
+The usual batches never come here: src/bindings/training/tensor_reader.hpp counts them.
+"""
 
 from __future__ import annotations
 
@@ -129,7 +132,7 @@ def _samples(named: Mapping[str, Any], mask: Any, shape: Sequence[int]) -> Count
         return shape[0] if len(shape) > 1 else 1
     if not isinstance(mask, torch.Tensor) or mask.shape != shape:
         if _is_native(positions):
-            return _core.count_documents(positions)
+            return _core.count_documents(positions)[0]
         return (positions.diff() <= 0).sum() + shape[0]
     real = mask != 0
     return ((positions.diff() <= 0) & real[:, 1:] & real[:, :-1]).sum() + shape[0]
@@ -148,7 +151,7 @@ def document_pairs(named: Mapping[str, Any], conventions: Conventions) -> Count:
     mask = _mask_of(named, conventions.pad_id)
     is_masked = isinstance(mask, torch.Tensor) and mask.shape == shape
     if not is_masked and _is_native(positions):
-        return _core.count_document_pairs(positions)
+        return _core.count_documents(positions)[1]
     starts = positions.diff() <= 0
     if is_masked:
         starts &= (mask[:, 1:] != 0) & (mask[:, :-1] != 0)

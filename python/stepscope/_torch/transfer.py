@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,11 +21,13 @@ def is_on_host(tensor: torch.Tensor) -> bool:
     return tensor.is_cpu
 
 
-def _new_pinned(like: torch.Tensor) -> torch.Tensor:
-    with torch.inference_mode(False):
-        tensor = torch.empty(like.shape, dtype=like.dtype, device="cpu", pin_memory=True)
-    _core.keep_forever(tensor)
-    return tensor
+def pinned_pool(dtype: torch.dtype, shape: Sequence[int]) -> list[torch.Tensor]:
+    """It holds a tensor or more. Take one, and put it back once no copy is using it."""
+    if not (pool := _pinned[dtype, tuple(shape)]):
+        with torch.inference_mode(False):
+            pool.append(torch.empty(shape, dtype=dtype, device="cpu", pin_memory=True))
+        _core.keep_forever(pool[-1])
+    return pool
 
 
 class Transfer:
@@ -35,11 +38,11 @@ class Transfer:
             raise RuntimeError("a device's value cannot be read while a graph is captured")
         if not hasattr(accelerator.module, "Event"):
             raise RuntimeError(f"a value on {tensor.device.type} cannot be read without waiting")
-        self._pool = _pinned[tensor.dtype, tensor.shape] if tensor.is_cuda else None
+        self._pool = pinned_pool(tensor.dtype, tensor.shape) if tensor.is_cuda else None
         if self._pool is None:
             self._host = tensor.to("cpu", non_blocking=True)
         else:
-            self._host = self._pool.pop() if self._pool else _new_pinned(tensor)
+            self._host = self._pool.pop()
             self._host.copy_(tensor, non_blocking=True)
         self._done = accelerator.mark(accelerator.module.Event())
 

@@ -29,7 +29,7 @@ from stepscope._torch.pauses import Pauses
 from stepscope._torch.profiles import Profiles
 from stepscope._torch.roster import Roster
 from stepscope._torch.scans import Scans
-from stepscope._torch.tokens import Conventions
+from stepscope._torch.tokens import Conventions, name_arguments
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +49,11 @@ class _Watched(NamedTuple):
 
 def _alive(references: Sequence[weakref.ref[Module]]) -> list[Module]:
     return [model for reference in references if (model := reference()) is not None]
+
+
+def _wrapper_types() -> tuple[type, ...]:
+    """The user may watch a model, and call one of these around it."""
+    return compat.compiled_module_type(), torch.nn.DataParallel
 
 
 def _puts_hooks_on(method: Method) -> Method:
@@ -85,12 +90,17 @@ class Watcher:
         self._checkpointing = (False, False)
         if run.options.scan_step == Options().scan_step:
             recorder.allow_more_scans()
-        recorder.watch_loader_workers()
         recorder.schedule_profiles(run.options.profile_step)
         # None once closed: it refers back to this, where the garbage collector cannot see.
         self.native: TorchHooks | None = recorder.connect(
-            self, counter.reader, counter.meter, torch.is_grad_enabled, compat.signs_of_tracers()
+            self,
+            counter.reader,
+            counter.meter,
+            torch.is_grad_enabled,
+            compat.signs_of_tracers(),
+            _wrapper_types(),
         )
+        run.logger.read_tensors_with(counter.reader)
 
     # For the run and its adapter
 
@@ -114,7 +124,7 @@ class Watcher:
         for index, layer in enumerate(layers):
             names = models.positional_names(layers[index:])
             self._watched[id(layer)] = _Watched(weakref.ref(layer), names, conventions)
-            native.watch(weakref.ref(layer), conventions.drops_first_label)
+            native.watch(weakref.ref(layer), names, *conventions)
         hooks.add_listener(native)
         self.recorder.hooks.request_walk()
         self._optimizers.give(optimizer)
@@ -224,13 +234,13 @@ class Watcher:
 
     def _find(self, module: Module) -> _Watched | None:
         """The module itself, or the watched model inside a compiled or DataParallel wrapper."""
-        is_wrapper = isinstance(module, (compat.compiled_module_type(), torch.nn.DataParallel))
+        is_wrapper = isinstance(module, _wrapper_types())
         for layer in models.layers_of(module) if is_wrapper else [module]:
             if (watched := self._watched.get(id(layer))) and watched.model() is layer:
                 return watched
         return None
 
-    # For the native hooks: src/bindings/torch_hooks.hpp. The guard also keeps torch.compile out.
+    # For the native hooks: src/bindings/training/torch_hooks.hpp. The guard also keeps torch.compile out.
 
     def report(self, what: str, error: Exception) -> None:
         report(self, what, error)
@@ -253,6 +263,7 @@ class Watcher:
         if not (watched := self._models()):
             return
         self._device.follow(watched)
+        self._counter.reader.downloads = self._run.deferred.native = self._device.downloads
         if not self._is_ending:
             for layer in self._layers():  # A lazy module changes its class.
                 hooks.wrap_calls_of(type(layer))
@@ -298,8 +309,10 @@ class Watcher:
         self._profiles.end()
 
     @guarded("time.phases_s.forward")
-    def wraps_watched(self, module: Module) -> bool:
-        return self._find(module) is not None
+    def follow_wrapper(self, module: Module) -> bool:
+        if (watched := self._find(module)) is not None and self.native is not None:
+            self.native.watch(weakref.ref(module), watched.argument_names, *watched.conventions)
+        return watched is not None
 
     @guarded("time.phases_s.forward")
     def is_symbolic_pass(self) -> bool:
@@ -317,8 +330,10 @@ class Watcher:
     @guarded("flops")
     @_puts_hooks_on
     def estimate_flops(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self._note_data_parallel(args[0])
-        self._counter.estimate_flops(args[0], kwargs)
+        if (watched := self._find(args[0])) is not None:
+            self._note_data_parallel(args[0])
+            named = name_arguments(watched.argument_names, args[1:], kwargs)
+            self._counter.estimate_flops(args[0], named)
 
     @guarded("time.phases_s.forward")
     def after_forward(self, raised: bool) -> None:

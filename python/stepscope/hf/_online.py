@@ -103,7 +103,7 @@ class _Marks:
 
     def counting_batch(self, original: Any) -> Any:
         """A distillation trainer calls the student's layers, and never the student."""
-        unseen = seen_as(listeners.begin_unseen)(original)
+        unseen = seen_as(listeners.unseen())(original)
 
         def wrapper(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
             if "completion_ids" not in inputs or not self.recorder.is_in_step_phase():

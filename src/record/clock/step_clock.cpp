@@ -157,7 +157,8 @@ void StepClock::close_step(StepOutcome outcome, std::optional<std::int64_t> numb
 }
 
 void StepClock::tell_sources(std::int64_t settled) {
-  for (const auto awaited : {awaited_counts_, device_ ? device_->awaited_step() : std::nullopt}) {
+  for (const auto awaited :
+       {awaited_counts_, awaited_downloads_, device_ ? device_->awaited_step() : std::nullopt}) {
     if (awaited) settled = std::min(settled, *awaited - 1);
   }
   sources_.end_step(std::max<std::int64_t>(settled, 0));

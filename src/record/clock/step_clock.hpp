@@ -76,6 +76,8 @@ class StepClock {
   /// The oldest step that a count on its way from a device may still change; nothing if none is.
   void await_counts(std::optional<std::int64_t> step) { awaited_counts_ = step; }
   [[nodiscard]] bool awaits_counts() const { return awaited_counts_.has_value(); }
+  /// The same for what a source brings over by itself, with no call to the adapter.
+  void await_downloads(std::optional<std::int64_t> step) { awaited_downloads_ = step; }
 
   /// Times phases on a device too, from now on. Only the first call has an effect.
   void start_device_clock(std::unique_ptr<DeviceEvents> events);
@@ -155,6 +157,7 @@ class StepClock {
   std::vector<Scope> scopes_;
   std::optional<Pending> pending_;
   std::optional<std::int64_t> awaited_counts_;
+  std::optional<std::int64_t> awaited_downloads_;
   int sealing_scopes_ = 0;  ///< Evaluation and checkpoint scopes, inside which nothing is training.
   std::int64_t micro_batch_ = 0;
   std::int64_t batch_slots_ = 0;

@@ -2,9 +2,8 @@
 // It decides which calls count, drives the step clock, and asks the adapter for the rare work.
 //
 // Only the outermost call counts, and only on the training thread. A wrapper calls a `begin_`, and
-// then `end` with the same id, once or more, whether or not the `begin_` returned. So an exception
-// at any point of a wrapper leaves no call open. One that cuts a callback short is mended at the
-// next hook.
+// then `end` with the same id, whether or not the `begin_` returned. So an exception leaves no call
+// open. One that cuts a callback short is mended at the next hook.
 //
 // The caller holds one lock, such as the interpreter's, which only a callback may let go of.
 #pragma once

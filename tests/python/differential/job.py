@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import hashlib
 import os
 import random
@@ -87,6 +88,10 @@ def digest(values):
     return hashed.hexdigest()[:16]
 
 
+def function_in(value):
+    return value.func if isinstance(value, functools.partial) else value
+
+
 def hooked(*kinds):
     """All that stepscope puts in place, for as long as it is there."""
     owners = [torch.nn.Module, torch.autograd, torch.amp.GradScaler, DataLoader, *kinds]
@@ -95,7 +100,7 @@ def hooked(*kinds):
     functions = [(name, value) for owner in owners for name, value in vars(owner).items()]
     functions += optimizer_module._global_optimizer_pre_hooks.items()
     functions += optimizer_module._global_optimizer_post_hooks.items()
-    codes = [(name, getattr(value, "__code__", None)) for name, value in functions]
+    codes = [(name, getattr(function_in(value), "__code__", None)) for name, value in functions]
     ours = [name for name, code in codes if code and code.co_filename.startswith(_OURS)]
     return [*ours, torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()]
 

@@ -53,16 +53,23 @@ class WorkerReader {
 }  // namespace
 
 LoaderWorkers::LoaderWorkers(AttemptClock clock, Journal& journal)
-    : worker_("stepscope-load", [clock, &journal](system::Worker::Link& link) {
-        try {
-          WorkerReader reader;
-          while (link.rest(std::chrono::seconds(1))) {
-            const store::LoaderSample sample = reader.read(clock.now_ns());
-            if (sample.workers > 0) link.use([&] { journal.write(sample); });
-          }
-        } catch (const std::exception& error) {
-          link.use([&] { journal.write_gap("loader_workers", error.what()); });
-        }
-      }) {}
+    : worker_(
+          "stepscope-load",
+          [clock, &journal, bell = bell_](system::Worker::Link& link) {
+            try {
+              WorkerReader reader;
+              for (bool has_workers = false;;) {
+                const bool is_needless = bell->is_quiet() && !has_workers;
+                if (!link.rest(is_needless ? std::chrono::years(1) : std::chrono::seconds(1)))
+                  break;
+                const store::LoaderSample sample = reader.read(clock.now_ns());
+                has_workers = sample.workers > 0;
+                if (has_workers) link.use([&] { journal.write(sample); });
+              }
+            } catch (const std::exception& error) {
+              link.use([&] { journal.write_gap("loader_workers", error.what()); });
+            }
+          },
+          &bell_->wakeup()) {}
 
 }  // namespace stepscope::record

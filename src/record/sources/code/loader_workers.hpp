@@ -1,4 +1,5 @@
-// Reads the memory and the CPU time of data loaders' worker processes, once a second.
+// Reads the memory and the CPU time of data loaders' worker processes, once a second while there
+// are any.
 #pragma once
 
 #include "record/recorder.hpp"
@@ -10,9 +11,13 @@ class LoaderWorkers : public Source {
  public:
   LoaderWorkers(AttemptClock clock, Journal& journal);
 
+  /// For each fetch from a loader with workers. Until one, the thread sleeps.
+  void expect() { bell_->press(); }
+
   void finish() override { worker_.stop(std::chrono::milliseconds(100)); }
 
  private:
+  std::shared_ptr<Doorbell> bell_ = std::make_shared<Doorbell>();
   system::Worker worker_;
 };
 

@@ -13,13 +13,30 @@ using namespace std::chrono_literals;
 using std::chrono::steady_clock;
 using store::Activity;
 
+namespace {
+
+/// A thread that does not run is looked at less and less often. Its wait is then known to a tenth.
+std::chrono::nanoseconds idle_rest(std::chrono::nanoseconds idle_for) {
+  return std::min<std::chrono::nanoseconds>(idle_for / 10, 2s);
+}
+
+Activity activity_now(Activity otherwise) {
+  if (CollectionTimes::is_collecting()) return Activity::collection;
+  return DeviceWaitTap::is_waiting() ? Activity::device_wait : otherwise;
+}
+
+}  // namespace
+
 /// The thread may outlive the recorder, if the interpreter's lock never comes.
 struct StackSampler::Shared {
   Shared(Recorder& owner, std::shared_ptr<Interpreter> source)
       : recorder(owner), interpreter(std::move(source)), table(owner.journal()) {}
 
   void run(system::Worker::Link& link, std::chrono::nanoseconds period);
-  void sample(system::Worker::Link& link);
+  void sample(system::Worker::Link& link, std::chrono::nanoseconds period);
+  void read_stack(system::Worker::Link& link, pthread_t thread);
+  void take_position(system::Worker::Link& link);
+  void write_sample(system::Worker::Link& link, steady_clock::time_point until);
   void answer();
 
   Recorder& recorder;  ///< Only inside `Link::use`.
@@ -27,6 +44,11 @@ struct StackSampler::Shared {
   StackTable table;
   steady_clock::time_point sampled_at = steady_clock::now();
   Wakeup wakeup;
+  system::ThreadProbe probe;
+  std::optional<std::int64_t> cpu_ns;  ///< The thread's, at the last sample.
+  std::optional<store::StackSample> last;
+  bool was_blocked = false;
+  steady_clock::time_point moved_at = sampled_at;  ///< When the thread was last found to have run.
 
   std::mutex mutex;
   std::condition_variable answered;
@@ -42,53 +64,88 @@ void StackSampler::Shared::run(system::Worker::Link& link, std::chrono::nanoseco
   const steady_clock::time_point grown_up = sampled_at + kYouth;
   const auto next = [&] {
     const double factor = spacing(random) * (sampled_at < grown_up ? 1 : 2.5);
-    return sampled_at + std::chrono::duration_cast<std::chrono::nanoseconds>(period * factor);
+    return sampled_at +
+           std::max(std::chrono::duration_cast<std::chrono::nanoseconds>(period * factor),
+                    idle_rest(sampled_at - moved_at));
   };
   for (auto due = next();
        link.rest(std::max<std::chrono::nanoseconds>(due - steady_clock::now(), {}));) {
     answer();
     if (steady_clock::now() < due) continue;
-    sample(link);
+    sample(link, period);
     due = next();
   }
 }
 
-void StackSampler::Shared::sample(system::Worker::Link& link) {
-  // Python makes the holder of its lock give it up after 5 ms. An operator gives it up at once.
-  constexpr auto kHeldAgainstUs = 4ms;
+// The thread's CPU clock saves the dear parts: if it stood still the stack is the same, and if it
+// kept up with the time the thread is not blocked.
+void StackSampler::Shared::sample(system::Worker::Link& link, std::chrono::nanoseconds period) {
   pthread_t thread{};
   if (!link.use([&] { thread = recorder.hooks().training_thread(); })) return;
-  const bool waits_for_device = DeviceWaitTap::is_waiting();
-  const bool is_collecting = CollectionTimes::is_collecting();
-  const bool is_blocked = system::is_blocked(interpreter->kernel_id_of(thread));
-  store::StackSample sample;
-  const steady_clock::time_point asked_at = steady_clock::now();
-  const steady_clock::time_point before = sampled_at;
-  const std::vector<Frame> frames = interpreter->read(thread, [&] {
-    sampled_at = steady_clock::now();
-    link.use([&] {
-      const store::LivePosition& position = recorder.journal().position();
-      sample.step = position.step.load(std::memory_order_relaxed);
-      sample.phase = static_cast<store::PhaseId>(position.phase.load(std::memory_order_relaxed));
-    });
-  });
-  sampled_at = std::max(sampled_at, asked_at);
-  if (frames.empty()) return;
-  sample.milliseconds = static_cast<std::uint32_t>((sampled_at - before + 500us) / 1ms);
-  if (is_collecting) {
-    sample.activity = Activity::collection;
-  } else if (waits_for_device) {
-    sample.activity = Activity::device_wait;
-  } else if (is_blocked) {
-    sample.activity = Activity::blocked;
-  } else if (sampled_at - asked_at > kHeldAgainstUs) {
-    sample.activity = Activity::python;
+  if (const pid_t id = interpreter->kernel_id_of(thread); id != probe.thread()) {
+    probe = system::ThreadProbe(id);
+    cpu_ns.reset();
   }
+  const steady_clock::time_point now = steady_clock::now();
+  const std::optional<std::int64_t> before_ns = std::exchange(cpu_ns, probe.cpu_ns());
+  const std::optional<std::chrono::nanoseconds> ran =
+      before_ns && cpu_ns ? std::optional(1ns * (*cpu_ns - *before_ns)) : std::nullopt;
+  if (ran == 0ns && was_blocked && last) {
+    take_position(link);
+    return write_sample(link, now);
+  }
+  const bool was_busy = ran && *ran * 100 >= (now - sampled_at) * 98;
+  if (last && ran && idle_rest(sampled_at - moved_at) > period) {
+    // Most of a long rest still belongs to the wait.
+    const steady_clock::time_point woke_at = now - std::max(*ran, period);
+    if (woke_at > sampled_at) write_sample(link, woke_at);
+  }
+  moved_at = now;
+  was_blocked = !was_busy && probe.is_blocked();
+  read_stack(link, thread);
+}
+
+/// Sets all of `last` that can change while the thread stands still.
+void StackSampler::Shared::take_position(system::Worker::Link& link) {
+  link.use([&] {
+    const store::LivePosition& position = recorder.journal().position();
+    last->step = position.step.load(std::memory_order_relaxed);
+    last->phase = static_cast<store::PhaseId>(position.phase.load(std::memory_order_relaxed));
+  });
+  if (was_blocked) last->activity = activity_now(Activity::blocked);
+}
+
+void StackSampler::Shared::read_stack(system::Worker::Link& link, pthread_t thread) {
+  // Python makes the holder of its lock give it up after 5 ms. An operator gives it up at once.
+  constexpr auto kHeldAgainstUs = 4ms;
+  const Activity usual = last.emplace().activity;
+  const Activity activity = activity_now(was_blocked ? Activity::blocked : usual);
+  const steady_clock::time_point asked_at = steady_clock::now();
+  steady_clock::time_point read_at = asked_at;
+  const std::vector<Frame> frames = interpreter->read(thread, &table, [&] {
+    read_at = steady_clock::now();
+    take_position(link);
+  });
+  if (frames.empty()) {
+    sampled_at = read_at;
+    return last.reset();
+  }
+  last->activity =
+      activity == usual && read_at - asked_at > kHeldAgainstUs ? Activity::python : activity;
   link.use([&] {
     const std::scoped_lock lock(mutex);
-    if (is_stopped) return;
-    sample.node = table.node_of(frames);
-    recorder.journal().write(sample);
+    if (!is_stopped) last->node = table.node_of(frames);
+  });
+  write_sample(link, read_at);
+}
+
+void StackSampler::Shared::write_sample(system::Worker::Link& link,
+                                        steady_clock::time_point until) {
+  const std::chrono::nanoseconds covered = until - std::exchange(sampled_at, until);
+  last->milliseconds = static_cast<std::uint32_t>((covered + 500us) / 1ms);
+  link.use([&] {
+    const std::scoped_lock lock(mutex);
+    if (!is_stopped) recorder.journal().write(*last);
   });
 }
 
@@ -97,7 +154,7 @@ void StackSampler::Shared::answer() {
   const std::optional<pthread_t> thread = asker;
   if (!thread) return;
   lock.unlock();
-  std::vector<Frame> frames = interpreter->read(*thread, [] {});
+  std::vector<Frame> frames = interpreter->read(*thread, nullptr, [] {});
   lock.lock();
   if (asker != thread) return;
   askers_frames = std::move(frames);
@@ -123,7 +180,7 @@ StackSampler::StackSampler(Recorder& recorder, std::shared_ptr<Interpreter> inte
 
 std::vector<Frame> StackSampler::frames_of_this_thread() {
   if (shared_->interpreter->is_locked_here()) {
-    return shared_->interpreter->read(::pthread_self(), [] {});
+    return shared_->interpreter->read(::pthread_self(), nullptr, [] {});
   }
   std::unique_lock lock(shared_->mutex);
   if (shared_->is_stopped || shared_->asker) return {};

@@ -22,7 +22,8 @@ class Interpreter {
   virtual void attach_thread() {}
   virtual void detach_thread() {}
   /// Takes the lock, calls `at_that_moment`, and reads a thread's frames, the outermost first.
-  virtual std::vector<Frame> read(pthread_t thread,
+  /// Given a `table`, it may give them keys.
+  virtual std::vector<Frame> read(pthread_t thread, const StackTable* table,
                                   const std::function<void()>& at_that_moment) = 0;
   /// Whether the calling thread holds the lock.
   [[nodiscard]] virtual bool is_locked_here() const = 0;

@@ -5,6 +5,15 @@
 namespace stepscope::record {
 
 std::optional<std::uint32_t> StackTable::line_of(const Frame& frame) {
+  if (frame.key != 0 && knows(frame.key)) return lines_by_key_.find(frame.key);
+  const std::optional<std::uint32_t> line = line_by_text(frame);
+  if (line && frame.key != 0 && lines_by_key_.size() < store::kMaxCodeLines) {
+    lines_by_key_.put(frame.key, *line);
+  }
+  return line;
+}
+
+std::optional<std::uint32_t> StackTable::line_by_text(const Frame& frame) {
   const std::size_t key = std::hash<std::string>()(frame.function + '\0' + frame.file + '\0' +
                                                    std::to_string(frame.line));
   if (const auto known = lines_.find(key); known != lines_.end()) return known->second;
@@ -16,19 +25,28 @@ std::optional<std::uint32_t> StackTable::line_of(const Frame& frame) {
   return lines_[key] = id;
 }
 
+std::optional<std::uint32_t> StackTable::node_below(std::uint32_t caller, std::uint32_t line) {
+  const std::uint64_t key = std::uint64_t{caller} << 32U | line;
+  if (const auto known = nodes_.find(key); known != nodes_.end()) return known->second;
+  const auto id = static_cast<std::uint32_t>(nodes_.size() + 1);
+  if (id == store::kMaxStackNodes || !journal_.write(store::StackNode{id, caller, line})) {
+    return std::nullopt;
+  }
+  return nodes_[key] = id;
+}
+
 std::uint32_t StackTable::node_of(std::span<const Frame> frames) {
   std::uint32_t node = 0;
-  for (const Frame& frame : frames) {
-    const std::optional<std::uint32_t> line = line_of(frame);
+  for (std::size_t depth = 0; depth < frames.size(); ++depth) {
+    const std::optional<std::uint32_t> line = line_of(frames[depth]);
     if (!line) break;
-    const std::uint64_t key = std::uint64_t{node} << 32U | *line;
-    if (const auto known = nodes_.find(key); known != nodes_.end()) {
-      node = known->second;
-      continue;
+    if (depth == last_.size() || last_[depth].first != *line) {
+      last_.resize(depth);
+      const std::optional<std::uint32_t> below = node_below(node, *line);
+      if (!below) break;
+      last_.emplace_back(*line, *below);
     }
-    const auto id = static_cast<std::uint32_t>(nodes_.size() + 1);
-    if (id == store::kMaxStackNodes || !journal_.write(store::StackNode{id, node, *line})) break;
-    node = nodes_[key] = id;
+    node = last_[depth].second;
   }
   const bool is_full =
       lines_.size() == store::kMaxCodeLines || nodes_.size() + 1 == store::kMaxStackNodes;

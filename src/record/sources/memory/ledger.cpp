@@ -86,6 +86,20 @@ void Ledger::change_state(const Event& event) {
   }
 }
 
+std::optional<Ledger::Found> Ledger::find(std::uint64_t address) const {
+  const std::uint32_t index = state_.by_address.find(address);
+  if (index == AddressMap::kAbsent) return std::nullopt;
+  const Allocation& allocation = state_.allocations[index];
+  return Found{index, {allocation.bytes, allocation.rounding, allocation.category}};
+}
+
+std::optional<Ledger::Start> Ledger::plain_start() const {
+  const bool is_plain = !paused_ && !forced_ && module_ == store::kNoModule &&
+                        state_.made_by_optimizer.empty() && (!on_device_ || state_.steps > 1);
+  if (!is_plain) return std::nullopt;
+  return Start{state_.at_window_start, place_.phase, place_.category, on_device_};
+}
+
 std::uint32_t Ledger::unused_index() {
   auto index = static_cast<std::uint32_t>(state_.allocations.size());
   if (state_.unused.empty()) {

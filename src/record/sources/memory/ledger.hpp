@@ -52,6 +52,35 @@ class Ledger {
   /// How many parameters were freed. Only a walk of the model finds those that replace them.
   [[nodiscard]] std::uint64_t parameters_freed() const { return parameters_freed_; }
 
+  // For RepeatingLedger.
+
+  /// All that a window's report can take from a live allocation.
+  struct Traits {
+    std::int64_t bytes;
+    std::uint32_t rounding;
+    Category category;
+
+    bool operator==(const Traits&) const = default;
+  };
+  struct Found {
+    std::uint32_t index;  ///< No other live allocation has it.
+    Traits traits;
+  };
+  [[nodiscard]] std::optional<Found> find(std::uint64_t address) const;
+
+  /// All that a window's report takes from before it, but for the allocations that it touches.
+  struct Start {
+    store::BytesByCategory live;
+    store::PhaseId phase;
+    Category category;
+    bool on_device;
+
+    bool operator==(const Start&) const = default;
+  };
+  /// For a window that has just begun. Nothing if there is more to it, as in a scan.
+  [[nodiscard]] std::optional<Start> plain_start() const;
+  [[nodiscard]] std::int64_t step() const { return place_.step; }
+
  private:
   static constexpr std::uint32_t kAlive = ~std::uint32_t{0};
 

@@ -1,7 +1,9 @@
 // Counts the tokens of a batch that lies in host memory, straight from its tensors' data.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 
 namespace stepscope::record {
 
@@ -15,15 +17,44 @@ struct Grid {
   std::int64_t columns = 0;
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 1;
+
+  /// From its first element to the end of its last.
+  [[nodiscard]] std::size_t bytes() const;
 };
+
+inline constexpr std::int64_t kIgnoredLabel = -100;
+
+/// How a model reads its batches.
+struct Conventions {
+  bool drops_first_label = false;  ///< Its loss shifts the labels, so nothing predicts the first.
+  std::optional<std::int64_t> pad_id{};
+};
+
+/// Rows of tokens. All grids but `boundaries` have the shape of `ids`.
+struct TokenBatch {
+  std::optional<Grid> ids{};
+  std::optional<Grid> mask{};
+  std::optional<Grid> labels{};
+  std::optional<Grid> positions{};   ///< They tell packed documents apart.
+  std::optional<Grid> boundaries{};  ///< One row: where each packed document begins, and the end.
+  Conventions conventions{};
+
+  /// Whether `count_batch` looks at the data of `ids`, and not only at their shape.
+  [[nodiscard]] bool reads_ids() const { return positions && labels && conventions.pad_id; }
+};
+
+struct BatchCounts {
+  std::int64_t samples = 0;
+  std::int64_t real = 0;
+  std::optional<std::int64_t> supervised{};
+  /// If it is packed: the sum of the documents' squared lengths, which attention's work follows.
+  std::optional<std::int64_t> document_pairs{};
+};
+
+/// docs/metrics.md has the rules.
+BatchCounts count_batch(const TokenBatch& batch);
 
 /// The elements from `first_column` on that differ from `value`.
 std::int64_t count_other_than(const Grid& grid, std::int64_t value, std::int64_t first_column);
-
-/// The documents packed into these rows: each row's first position, and each that does not rise.
-std::int64_t count_documents(const Grid& position_ids);
-
-/// The sum of the squared lengths of those documents: how many pairs of tokens attention joins.
-std::int64_t count_document_pairs(const Grid& position_ids);
 
 }  // namespace stepscope::record

@@ -1,7 +1,7 @@
 // Estimates each batch's FLOPs by the cost that is known for the model as it stands.
 #pragma once
 
-#include "bindings/bindings.hpp"
+#include "bindings/training/wrappers.hpp"
 
 namespace stepscope::bindings {
 
@@ -28,19 +28,13 @@ class FlopEstimator {
   record::Recorder& recorder_;
 
  private:
-  /// Spreads `value` over all bits of a running hash.
-  static std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
-    hash = (hash ^ value) * 0x9E3779B97F4A7C15;
-    return hash ^ (hash >> 32);
-  }
-
   /// A hash of which parameters are trainable now.
   [[nodiscard]] std::uint64_t trainable_set() const {
     static const nb::handle kParameters = interned("_parameters");
     static const nb::handle kRequiresGrad = interned("requires_grad");
     std::uint64_t hash = weights_;
     for (const nb::handle reference : owners_) {
-      const nb::object owner = reference();
+      const nb::object owner = referent(reference);
       if (owner.is_none()) continue;
       const nb::object parameters = nb::getattr(owner, kParameters);
       if (!nb::isinstance<nb::dict>(parameters)) continue;  // TorchScript's.

@@ -1,13 +1,12 @@
-// Turns the calls that the wrappers in _torch/hooks.py see into those of the core's StepHooks, and
-// that one's callbacks into Python's. The usual path runs no Python: it is cold by the time that a
-// hook runs, and then costs several times as much as this. The GIL protects all state.
+// Turns the calls that the wrappers of _torch/hooks.py see into those of the core's StepHooks, and
+// that one's callbacks into Python's.
 #pragma once
 
 #include <vector>
 
-#include "bindings/bindings.hpp"
-#include "bindings/flop_estimator.hpp"
-#include "bindings/tensor_reader.hpp"
+#include "bindings/training/flop_estimator.hpp"
+#include "bindings/training/tensor_reader.hpp"
+#include "record/sources/code/loader_workers.hpp"
 
 namespace stepscope::bindings {
 
@@ -15,7 +14,7 @@ namespace stepscope::bindings {
 struct PythonCallbacks {
   explicit PythonCallbacks(nb::handle from);
 
-  nb::object report, wraps_watched, is_symbolic_pass, saw_exception;
+  nb::object report, follow_wrapper, is_symbolic_pass, saw_exception;
   nb::object walk_models, before_step, after_step, mend;
   nb::object count_batch, estimate_flops, after_forward, parameters, tag_gradients;
   nb::object accepts_optimizer, is_nested_step;
@@ -26,11 +25,14 @@ struct PythonCallbacks {
 class TorchHooks : public record::HookCallbacks {
  public:
   /// `symbolic_signs` are C functions, one of which is true whenever a pass may be a tracer's.
+  /// A module of one of the `wrapper_types` may hold a watched model.
   TorchHooks(record::Recorder& recorder, nb::handle callbacks, TensorReader& reader,
-             FlopEstimator& estimator, nb::object is_grad_enabled, nb::tuple symbolic_signs);
+             FlopEstimator& estimator, nb::object is_grad_enabled, nb::tuple symbolic_signs,
+             nb::tuple wrapper_types);
 
-  /// `layer` is a weak reference.
-  void watch(nb::object layer, bool drops_first_label);
+  /// `layer` is a weak reference, and `names` are those of the arguments that it takes by position.
+  void watch(nb::object layer, std::vector<std::string> names, bool drops_first_label,
+             std::optional<std::int64_t> pad_id);
 
   /// From now on, times the calls of a model, which need not be watched. `layers` are weak
   /// references to it and to its wrappers.
@@ -38,26 +40,29 @@ class TorchHooks : public record::HookCallbacks {
   /// In the order of `time_model`: the host's time in their calls, inside steps.
   [[nodiscard]] std::vector<std::int64_t> model_times_ns() const;
 
-  // A call is known by its dict of keywords, which is new for each call.
-  void begin_iter(const nb::tuple& args, const nb::dict& kwargs);
-  void begin_fetch(const nb::tuple& args, const nb::dict& kwargs);
-  void begin_forward(const nb::tuple& args, const nb::dict& kwargs);
-  void begin_backward(const nb::tuple& args, const nb::dict& kwargs);
-  void begin_scaled_step(const nb::tuple& args, const nb::dict& kwargs);
-  void begin_unseen(const nb::tuple& args, const nb::dict& kwargs);
-  void end(nb::handle kwargs, nb::handle error);
-  void begin_optimizer(nb::handle optimizer);
-  void end_optimizer(nb::handle optimizer);
+  void begin_iter(const Arguments& call);
+  void begin_fetch(const Arguments& call);
+  void begin_forward(const Arguments& call);
+  void begin_backward(const Arguments& call);
+  void begin_grad(const Arguments& call);
+  void begin_scaled_step(const Arguments& call);
+  void begin_unseen(const Arguments& call);
+  void end(const Arguments& call, nb::handle error);
+  // torch's two hooks around an optimizer's step.
+  void begin_optimizer(const Arguments& call);
+  void end_optimizer(const Arguments& call);
 
   bool counts_in_python = false;  ///< An adapter has a say in every batch.
   nb::list optimizers;            ///< Weak references to all that train a watched model,
   nb::list given_optimizers;      ///< and to those that came with one.
+  std::shared_ptr<record::LoaderWorkers> loader_workers;
 
  private:
   struct Layer {
     const void* address;
     nb::object reference;
-    bool drops_first_label;
+    std::vector<std::string> names;
+    record::Conventions conventions;
   };
 
   struct Timed {
@@ -91,9 +96,8 @@ class TorchHooks : public record::HookCallbacks {
 
   template <class Hook>
   void guarded(const char* what, Hook hook);
-  template <class Begin>
-  void begin(const char* what, const nb::tuple& args, const nb::dict& kwargs, Begin in_core);
-  void end_lost_call();
+  bool wraps_watched(nb::handle module);
+  void notice_workers(nb::handle iterator);
   [[nodiscard]] const Layer* find_layer(nb::handle module) const;
   [[nodiscard]] bool is_symbolic_pass() const;
 
@@ -104,10 +108,12 @@ class TorchHooks : public record::HookCallbacks {
   FlopEstimator& estimator_;
   nb::object is_grad_enabled_;
   nb::tuple symbolic_signs_;
+  nb::tuple wrapper_types_;
   std::vector<Layer> layers_;
   std::vector<Timed> timed_;
   TimedCall timed_call_;
-  nb::object open_call_;  ///< The keywords of the call that is under way.
+  const PyTypeObject* iterator_type_ = nullptr;  ///< That of the last fetch,
+  bool iterator_has_workers_ = false;            ///< and what its name says.
 };
 
 }  // namespace stepscope::bindings

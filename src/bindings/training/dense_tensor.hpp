@@ -22,6 +22,9 @@ class DenseTensors {
     if (api->major == 1) view_ = api->view;
   }
 
+  [[nodiscard]] bool is_tensor(nanobind::handle object) const {
+    return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type_.ptr())) != 0;
+  }
   [[nodiscard]] bool is_exactly_tensor(nanobind::handle object) const {
     return object.type().is(type_);
   }

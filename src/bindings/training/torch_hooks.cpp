@@ -1,8 +1,9 @@
-#include "bindings/torch_hooks.hpp"
+#include "bindings/training/torch_hooks.hpp"
 
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cstring>
 
 namespace stepscope::bindings {
 namespace {
@@ -11,23 +12,12 @@ using record::Call;
 using record::Outcome;
 
 constexpr const char* kDataGap = "time.phases_s.data";
+constexpr const char* kBackwardGap = "time.phases_s.backward";
 constexpr const char* kOptimizerGap = "time.phases_s.optimizer";
 
-bool is_true(nb::handle value) {
-  const int truth = PyObject_IsTrue(value.ptr());
-  if (truth < 0) throw nb::python_error();
-  return truth != 0;
-}
-
 nb::handle object_at(const void* address) { return static_cast<const PyObject*>(address); }
-nb::tuple args_of(Call call) { return nb::borrow<nb::tuple>(object_at(call.arguments)); }
-nb::dict kwargs_of(Call call) { return nb::borrow<nb::dict>(object_at(call.id)); }
-
-/// An argument of a call, given by position or by name. None if it was not.
-nb::object argument(Call call, std::size_t position, const char* name) {
-  if (const nb::tuple args = args_of(call); position < args.size()) return args[position];
-  return kwargs_of(call).get(name, nb::none());
-}
+Call call_of(const Arguments& arguments) { return {&arguments, &arguments}; }
+const Arguments& arguments_of(Call call) { return *static_cast<const Arguments*>(call.arguments); }
 
 /// A fused optimizer is called even when the gradients overflowed, and skips the update itself.
 bool found_overflow(nb::handle optimizer) {
@@ -43,7 +33,7 @@ bool found_overflow(nb::handle optimizer) {
 
 PythonCallbacks::PythonCallbacks(nb::handle from)
     : report(from.attr("report")),
-      wraps_watched(from.attr("wraps_watched")),
+      follow_wrapper(from.attr("follow_wrapper")),
       is_symbolic_pass(from.attr("is_symbolic_pass")),
       saw_exception(from.attr("saw_exception")),
       walk_models(from.attr("walk_models")),
@@ -67,14 +57,15 @@ PythonCallbacks::PythonCallbacks(nb::handle from)
 
 TorchHooks::TorchHooks(record::Recorder& recorder, nb::handle callbacks, TensorReader& reader,
                        FlopEstimator& estimator, nb::object is_grad_enabled,
-                       nb::tuple symbolic_signs)
+                       nb::tuple symbolic_signs, nb::tuple wrapper_types)
     : recorder_(recorder),
       core_(recorder.hooks()),
       python_(callbacks),
       reader_(reader),
       estimator_(estimator),
       is_grad_enabled_(std::move(is_grad_enabled)),
-      symbolic_signs_(std::move(symbolic_signs)) {}
+      symbolic_signs_(std::move(symbolic_signs)),
+      wrapper_types_(std::move(wrapper_types)) {}
 
 /// Makes a fault in `hook` a gap named `what`. `report` raises again what is not ours.
 template <class Hook>
@@ -87,44 +78,20 @@ void TorchHooks::guarded(const char* what, Hook hook) {
   }
 }
 
-// A second exception can strike a wrapper as it handles the first, before it has called `end`. Once
-// its frame is gone, nothing else refers to its keywords.
-void TorchHooks::end_lost_call() {
-  if (!open_call_.is_valid() || Py_REFCNT(open_call_.ptr()) > 1) return;
-  const nb::object lost = std::move(open_call_);
-  core_.end(lost.ptr(), Outcome::raised);
-}
-
-template <class Begin>
-void TorchHooks::begin(const char* what, const nb::tuple& args, const nb::dict& kwargs,
-                       Begin in_core) {
-  guarded(what, [&] {
-    if (core_.is_training_thread()) end_lost_call();
-    const auto keep_if_open = [&] {
-      if (core_.open_call() == kwargs.ptr()) open_call_ = kwargs;
-    };
-    try {
-      in_core(Call{kwargs.ptr(), args.ptr()});
-    } catch (...) {
-      keep_if_open();
-      throw;
-    }
-    keep_if_open();
-  });
-}
-
-void TorchHooks::watch(nb::object layer, bool drops_first_label) {
+void TorchHooks::watch(nb::object layer, std::vector<std::string> names, bool drops_first_label,
+                       std::optional<std::int64_t> pad_id) {
   const nb::object module = layer();
   std::erase_if(layers_, [&module](const Layer& known) {
     return known.address == module.ptr() || known.reference().is_none();
   });
-  layers_.push_back({module.ptr(), std::move(layer), drops_first_label});
+  layers_.push_back(
+      {module.ptr(), std::move(layer), std::move(names), {drops_first_label, pad_id}});
 }
 
 const TorchHooks::Layer* TorchHooks::find_layer(nb::handle module) const {
   const auto found = std::ranges::find(layers_, module.ptr(), &Layer::address);
   // A later object may have the address of a watched one that is gone.
-  return found != layers_.end() && found->reference().is(module) ? &*found : nullptr;
+  return found != layers_.end() && referent(found->reference).is(module) ? &*found : nullptr;
 }
 
 bool TorchHooks::is_symbolic_pass() const {
@@ -134,32 +101,56 @@ bool TorchHooks::is_symbolic_pass() const {
   return false;
 }
 
-void TorchHooks::begin_iter(const nb::tuple& args, const nb::dict& kwargs) {
-  begin(kDataGap, args, kwargs, [this](Call call) { core_.begin_fetch(call, true); });
+bool TorchHooks::wraps_watched(nb::handle module) {
+  const auto is_one = [module](nb::handle type) {
+    return PyObject_TypeCheck(module.ptr(), reinterpret_cast<PyTypeObject*>(type.ptr())) != 0;
+  };
+  return std::any_of(wrapper_types_.begin(), wrapper_types_.end(), is_one) &&
+         is_true(python_.follow_wrapper(module));
 }
 
-void TorchHooks::begin_fetch(const nb::tuple& args, const nb::dict& kwargs) {
-  begin(kDataGap, args, kwargs, [this](Call call) { core_.begin_fetch(call, false); });
+// torch's and torchdata's iterators that have worker processes say so in their names.
+void TorchHooks::notice_workers(nb::handle iterator) {
+  if (const PyTypeObject* type = Py_TYPE(iterator.ptr()); type != iterator_type_) {
+    iterator_type_ = type;
+    iterator_has_workers_ = false;
+    for (; type != nullptr; type = type->tp_base) {
+      iterator_has_workers_ |= std::strstr(type->tp_name, "MultiProcessing") != nullptr;
+    }
+  }
+  if (iterator_has_workers_ && loader_workers) loader_workers->expect();
 }
 
-void TorchHooks::begin_unseen(const nb::tuple& args, const nb::dict& kwargs) {
-  begin(kDataGap, args, kwargs, [this](Call call) { core_.begin_unseen(call); });
+void TorchHooks::begin_iter(const Arguments& call) {
+  guarded(kDataGap, [&] { core_.begin_fetch(call_of(call), true); });
 }
 
-void TorchHooks::begin_forward(const nb::tuple& args, const nb::dict& kwargs) {
+void TorchHooks::begin_fetch(const Arguments& call) {
+  guarded(kDataGap, [&] {
+    if (!call.positional.empty()) notice_workers(call.positional[0]);
+    core_.begin_fetch(call_of(call), false);
+  });
+}
+
+void TorchHooks::begin_unseen(const Arguments& call) {
+  guarded(kDataGap, [&] { core_.begin_unseen(call_of(call)); });
+}
+
+void TorchHooks::begin_forward(const Arguments& arguments) {
   static const nb::handle kTraining = interned("training");
-  begin("time.phases_s.forward", args, kwargs, [&](Call call) {
-    if (args.empty()) return;
+  if (arguments.positional.empty()) return;
+  guarded("time.phases_s.forward", [&] {
+    const Call call = call_of(arguments);
+    const nb::handle module = arguments.positional[0];
     if (core_.open_call() != nullptr && core_.is_training_thread()) {
-      if (core_.counts_inner_passes() && find_layer(args[0]) != nullptr &&
+      if (core_.counts_inner_passes() && find_layer(module) != nullptr &&
           is_true(is_grad_enabled_()) && !is_symbolic_pass()) {
         core_.begin_inner_forward(call);
       }
       return;
     }
-    const nb::object module = args[0];
     if (timed_.size() > 1) begin_timing(module, call);
-    if (find_layer(module) == nullptr && !is_true(python_.wraps_watched(module))) return;
+    if (find_layer(module) == nullptr && !wraps_watched(module)) return;
     if (is_symbolic_pass()) return core_.begin_unseen(call);
     core_.begin_forward(call,
                         {is_true(nb::getattr(module, kTraining)), is_true(is_grad_enabled_())});
@@ -171,7 +162,7 @@ void TorchHooks::begin_timing(nb::handle module, Call call) {
     return;
   for (std::size_t model = 0; model < timed_.size(); ++model) {
     for (const nb::handle layer : timed_[model].layers) {
-      if (layer().is(module)) timed_call_ = {call.id, model, recorder_.steps().now_ns()};
+      if (referent(layer).is(module)) timed_call_ = {call.id, model, recorder_.steps().now_ns()};
     }
   }
 }
@@ -182,57 +173,63 @@ std::vector<std::int64_t> TorchHooks::model_times_ns() const {
   return times;
 }
 
-void TorchHooks::begin_backward(const nb::tuple& args, const nb::dict& kwargs) {
-  begin("time.phases_s.backward", args, kwargs, [this](Call call) { core_.begin_backward(call); });
+void TorchHooks::begin_backward(const Arguments& call) {
+  guarded(kBackwardGap, [&] { core_.begin_backward(call_of(call)); });
 }
 
-void TorchHooks::begin_scaled_step(const nb::tuple& args, const nb::dict& kwargs) {
-  begin(kOptimizerGap, args, kwargs,
-        [this](Call call) { core_.begin_scaled_step(call, argument(call, 1, "optimizer").ptr()); });
+// Gradients that keep a graph of their own, as for a penalty, are a part of the loss.
+void TorchHooks::begin_grad(const Arguments& call) {
+  guarded(kBackwardGap, [&] {
+    if (!is_true(call.find(4, "create_graph"))) core_.begin_backward(call_of(call));
+  });
 }
 
-void TorchHooks::end(nb::handle kwargs, nb::handle error) {
+void TorchHooks::begin_scaled_step(const Arguments& call) {
+  guarded(kOptimizerGap,
+          [&] { core_.begin_scaled_step(call_of(call), call.find(1, "optimizer").ptr()); });
+}
+
+void TorchHooks::end(const Arguments& call, nb::handle error) {
   guarded("time.phases_s", [&] {
-    if (timed_call_.id == kwargs.ptr() && recorder_.is_active()) {
-      const TimedCall call = std::exchange(timed_call_, {});
+    if (timed_call_.id == &call) {
+      const TimedCall timed = std::exchange(timed_call_, {});
       if (recorder_.steps().is_in_step_phase())
-        timed_[call.model].ns += recorder_.steps().now_ns() - call.begin_ns;
+        timed_[timed.model].ns += recorder_.steps().now_ns() - timed.begin_ns;
     }
-    const bool is_open = open_call_.is(kwargs);
     Outcome outcome = Outcome::returned;
-    if (!error.is_none()) {
+    if (error.is_valid()) {
       const bool stops = PyErr_GivenExceptionMatches(error.ptr(), PyExc_StopIteration) != 0;
       outcome = stops ? Outcome::exhausted : Outcome::raised;
     }
-    // First, since the error may say that the device must not be touched.
-    if (is_open && outcome == Outcome::raised) python_.saw_exception(error);
-    if (is_open) open_call_.reset();
-    core_.end(kwargs.ptr(), outcome);
+    try {
+      // First, since the error may say that the device must not be touched.
+      if (outcome == Outcome::raised && core_.open_call() == &call) python_.saw_exception(error);
+    } catch (const nb::python_error&) {  // A signal handler's. The call is over all the same.
+      core_.end(&call, outcome);
+      throw;
+    }
+    core_.end(&call, outcome);
   });
 }
 
-void TorchHooks::begin_optimizer(nb::handle optimizer) {
-  guarded(kOptimizerGap, [&] {
-    if (core_.is_training_thread()) end_lost_call();
-    core_.begin_optimizer(optimizer.ptr());
-  });
+void TorchHooks::begin_optimizer(const Arguments& call) {
+  guarded(kOptimizerGap, [&] { core_.begin_optimizer(call.find(0, "optimizer").ptr()); });
 }
 
-void TorchHooks::end_optimizer(nb::handle optimizer) {
+void TorchHooks::end_optimizer(const Arguments& call) {
   guarded(kOptimizerGap, [&] {
+    const nb::handle optimizer = call.find(0, "optimizer");
     if (core_.is_training_thread()) core_.end_optimizer(optimizer.ptr(), found_overflow(optimizer));
   });
 }
 
 bool TorchHooks::count_batch(Call forward) {
-  const nb::tuple args = args_of(forward);
-  const nb::dict kwargs = kwargs_of(forward);
-  const Layer* layer = find_layer(args[0]);
-  const bool is_by_name = args.size() == 1 && kwargs.size() > 1;
-  const bool is_counted = layer != nullptr && is_by_name && !counts_in_python &&
-                          reader_.count_padded_batch(kwargs, layer->drops_first_label);
-  if (is_counted && estimator_.estimate(args[0])) return false;
-  (is_counted ? python_.estimate_flops : python_.count_batch)(args, kwargs);
+  const Arguments& call = arguments_of(forward);
+  const Layer* layer = find_layer(call.positional[0]);
+  const bool is_counted = layer != nullptr && !counts_in_python &&
+                          reader_.count_call(call, layer->names, layer->conventions);
+  if (is_counted && estimator_.estimate(call.positional[0])) return false;
+  (is_counted ? python_.estimate_flops : python_.count_batch)(call.args(), call.kwargs());
   return true;
 }
 
@@ -244,7 +241,7 @@ void TorchHooks::tag_gradients() {
     bool has_optimizer = false;
     const nb::list references = optimizers;  // A callback may assign another list.
     for (const nb::handle reference : references) {
-      const nb::object optimizer = reference();
+      const nb::object optimizer = referent(reference);
       if (optimizer.is_none()) continue;
       has_optimizer = true;
       for (const nb::handle group : nb::getattr(optimizer, kGroups)) {
@@ -263,24 +260,25 @@ bool TorchHooks::is_ours(const void* optimizer) {
   const nb::handle object = object_at(optimizer);
   if (object.is_none()) return false;
   for (const nb::handle reference : given_optimizers) {
-    if (reference().is(object)) return true;
+    if (referent(reference).is(object)) return true;
   }
   return is_true(python_.accepts_optimizer(object));
 }
 
 bool TorchHooks::trains_beside(const void* optimizer) {
-  return std::any_of(optimizers.begin(), optimizers.end(),
-                     [optimizer](nb::handle reference) { return reference().ptr() == optimizer; });
+  return std::any_of(optimizers.begin(), optimizers.end(), [optimizer](nb::handle reference) {
+    return referent(reference).ptr() == optimizer;
+  });
 }
 
 bool TorchHooks::is_nested_step() { return is_true(python_.is_nested_step()); }
 
 bool TorchHooks::scan_forward(Call forward) {
-  return is_true(python_.scan_forward(args_of(forward)[0]));
+  return is_true(python_.scan_forward(nb::handle(arguments_of(forward).positional[0])));
 }
 
 void TorchHooks::scan_backward(Call backward) {
-  python_.scan_backward(argument(backward, 0, "tensors"));
+  python_.scan_backward(arguments_of(backward).find(0, "tensors"));
 }
 
 }  // namespace stepscope::bindings

@@ -1,0 +1,54 @@
+// `run.log`, without the interpreter. A dict of numbers goes from its keys' hashes to a series
+// group and on to the ring; anything else is handed to a Python function.
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "bindings/training/tensor_reader.hpp"
+
+namespace stepscope::bindings {
+
+class Logger {
+ public:
+  Logger(record::Recorder& recorder, nb::object convert)
+      : recorder_(recorder), convert_(std::move(convert)) {}
+
+  void log(nb::handle metrics, nb::handle step) {
+    if (recorder_.is_active() && !log_plain(metrics, step) && !log_with_tensors(metrics, step)) {
+      convert_(metrics, step);
+    }
+  }
+
+  /// False, with nothing logged, unless it is a dict from str to float or int and a plain step.
+  bool log_plain(nb::handle metrics, nb::handle step) { return log_numbers<false>(metrics, step); }
+  /// The same for an open run, without the figures that we put into a framework's logs.
+  bool log_for_framework(nb::handle logs, nb::handle step);
+
+  /// From now on it takes torch's scalars too.
+  void read_tensors_with(TensorReader& reader) { reader_ = &reader; }
+  /// Lets go of the Python function, which may refer back to this.
+  void release() { convert_ = nb::none(); }
+
+ private:
+  struct Group {
+    std::vector<nb::object> keys;  ///< Held, so that their addresses stay theirs.
+    std::uint32_t id = 0;
+  };
+
+  template <bool kSkipsOurs>
+  bool log_numbers(nb::handle metrics, nb::handle step);
+  bool log_with_other_keys(std::optional<std::int64_t> step);
+  bool log_with_tensors(nb::handle metrics, nb::handle step);
+
+  record::Recorder& recorder_;
+  nb::object convert_;
+  TensorReader* reader_ = nullptr;
+  std::unordered_map<std::size_t, Group> groups_;
+  const Group* last_ = nullptr;
+  // Reused between calls. The GIL guards them: nothing that uses them runs Python code.
+  std::vector<PyObject*> keys_;
+  std::vector<double> values_;
+};
+
+}  // namespace stepscope::bindings

@@ -1,0 +1,61 @@
+// The work on tensors that every step does: counting a batch, and naming the gradients.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "bindings/training/dense_tensor.hpp"
+#include "bindings/training/wrappers.hpp"
+#include "record/sources/device/downloads.hpp"
+#include "record/sources/tokens/batch_counts.hpp"
+
+namespace stepscope::bindings {
+
+class TensorReader {
+ public:
+  TensorReader(record::Recorder& recorder, nb::handle tensor_type)
+      : recorder_(recorder), tensors_(tensor_type) {}
+
+  /// Counts the batch in the arguments of a model's call, and leaves it pending for
+  /// `FlopEstimator::estimate`. `names` are those of the arguments after the model itself.
+  ///
+  /// It knows rows of token ids, padded or packed, and one tensor of images or features. False for
+  /// any other batch, which _torch/tokens.py then makes sense of.
+  bool count_call(const Arguments& call, std::span<const std::string> names,
+                  const record::Conventions& conventions);
+  bool count_named(const nb::dict& named, const record::Conventions& conventions);
+
+  /// Names the gradients of these parameters. Adds those that it cannot look into to `others`.
+  void tag_gradients(nb::handle parameters, std::vector<nb::object>& others);
+
+  [[nodiscard]] const DenseTensors& tensors() const { return tensors_; }
+  /// Whether `downloads` can fetch it.
+  [[nodiscard]] bool is_on_device(const DenseTensors::View& view) const {
+    return downloads && view.device.device_type == nb::device::cuda::value &&
+           view.device.device_id == downloads->device();
+  }
+
+  std::shared_ptr<record::Downloads> downloads;  ///< Null unless a CUDA device trains.
+
+ private:
+  struct Input {
+    std::string_view name;
+    nb::handle value;
+    std::optional<DenseTensors::View> view{};
+  };
+
+  bool add_input(nb::handle name, nb::handle value);
+  bool count_inputs(const record::Conventions& conventions);
+  bool count_features(const Input& main);
+  bool count_tokens(const Input& main, const record::Conventions& conventions);
+  bool count_later(const record::TokenBatch& batch);
+  void push(memory::EventKind kind, std::uint64_t address, std::uint64_t value = 0);
+
+  record::Recorder& recorder_;
+  DenseTensors tensors_;
+  std::vector<Input> inputs_;  ///< Of the call that is being counted.
+};
+
+}  // namespace stepscope::bindings
