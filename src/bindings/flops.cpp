@@ -96,7 +96,12 @@ class FlopMeter : public FlopEstimator {
 
 }  // namespace
 
-void bind_flops(nb::module_& module, RecorderClass&) {
+void bind_flops(nb::module_& module, RecorderClass& recorder) {
+  module.def("requires_grad_changes", record::TrainableTap::changes);
+  recorder.def("tap_requires_grad",
+               while_active(+[](record::Recorder& self, const std::vector<std::string>& libraries) {
+                 self.sources().start<record::TrainableTap>(libraries);
+               }));
   nb::enum_<Stream>(module, "Stream", nb::is_arithmetic())
       .value("media", Stream::media)
       .value("tokens", Stream::tokens)
@@ -107,6 +112,7 @@ void bind_flops(nb::module_& module, RecorderClass&) {
       .value("pairs", Scale::pairs);
   nb::class_<FlopEstimator>(module, "FlopEstimator")
       .def("follow", &FlopEstimator::follow)
+      .def("trust_tap", &FlopEstimator::trust_tap)
       .def("estimate", &FlopEstimator::estimate, "model"_a.none());
   nb::class_<FlopMeter, FlopEstimator>(module, "FlopMeter")
       .def(nb::init<record::Recorder&>(), nb::keep_alive<1, 2>())

@@ -65,16 +65,20 @@ def step_hook_tables() -> tuple[dict[int, Any], dict[int, Any]]:
 
 
 def signs_of_tracers() -> tuple[Callable[[], Any], ...]:
-    """C functions that are true under torch.jit, torch.func, torch.fx or a dispatch mode."""
-    from torch.fx import _symbolic_trace
-
+    """C functions that are true under torch.jit, torch.func or a dispatch mode."""
     native: Any = torch._C
     return (
         native._is_tracing,
         native._are_functorch_transforms_active,
-        functools.partial(dict.get, vars(_symbolic_trace), "_is_fx_tracing_flag"),
         native._len_torch_dispatch_stack,
     )
+
+
+def fx_flag() -> tuple[dict[str, Any], str]:
+    """Where torch.fx notes that it is tracing."""
+    from torch.fx import _symbolic_trace
+
+    return vars(_symbolic_trace), "_is_fx_tracing_flag"
 
 
 def compiling_flag() -> tuple[dict[str, Any], str]:
@@ -87,7 +91,8 @@ def is_symbolic_pass() -> bool:
     native: Any = torch._C
     keys = native._TorchDispatchModeKey
     modes = map(native._get_dispatch_mode, (keys.FAKE, keys.PROXY, keys.FUNCTIONAL))
-    return any(sign() for sign in signs_of_tracers()[:-1]) or any(m is not None for m in modes)
+    signs = (*signs_of_tracers()[:-1], functools.partial(dict.get, *fx_flag()))
+    return any(sign() for sign in signs) or any(mode is not None for mode in modes)
 
 
 def exit_dispatch_mode(mode: Any) -> None:

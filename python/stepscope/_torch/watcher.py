@@ -98,6 +98,7 @@ class Watcher:
             counter.meter,
             torch.is_grad_enabled,
             compat.signs_of_tracers(),
+            compat.fx_flag(),
             _wrapper_types(),
         )
         run.logger.read_tensors_with(counter.reader)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "bindings/training/wrappers.hpp"
+#include "record/sources/flops/trainable_tap.hpp"
 
 namespace stepscope::bindings {
 
@@ -14,12 +15,21 @@ class FlopEstimator {
   void follow(nb::list owners, std::uint64_t weights) {
     owners_ = std::move(owners);
     weights_ = weights;
+    changes_seen_.reset();
   }
+
+  /// Once the tap has been seen to work. Until then, each batch asks every parameter.
+  void trust_tap() { trusts_tap_ = true; }
 
   /// False if the pending batch's cost has to be worked out first.
   bool estimate(nb::handle model) {
     if (!recorder_.is_active()) return true;
-    return flops().estimate(mix(trainable_set(), reinterpret_cast<std::uintptr_t>(model.ptr())));
+    const std::uint64_t changes = record::TrainableTap::changes();
+    if (std::exchange(changes_seen_, changes) != changes || !trusts_tap_) {
+      const std::uint64_t now = trainable_set();
+      if (std::exchange(trainable_, now) != now) recorder_.hooks().doubt_gradients();
+    }
+    return flops().estimate(mix(trainable_, reinterpret_cast<std::uintptr_t>(model.ptr())));
   }
 
  protected:
@@ -48,6 +58,9 @@ class FlopEstimator {
 
   nb::list owners_;
   std::uint64_t weights_ = 0;
+  std::uint64_t trainable_ = 0;
+  std::optional<std::uint64_t> changes_seen_;
+  bool trusts_tap_ = false;
 };
 
 }  // namespace stepscope::bindings

@@ -248,18 +248,18 @@ void bind_hooks(nb::module_& module, RecorderClass& recorder) {
       .def("end_step", &StepHooks::end_step, nb::arg().none())
       .def("explain_unseen_phases", &StepHooks::explain_unseen_phases);
   recorder.def_prop_ro("hooks", &Recorder::hooks)
-      .def("connect",
-           [](Recorder& self, nb::handle callbacks, TensorReader& reader, FlopEstimator& estimator,
-              nb::object is_grad_enabled, nb::tuple signs, nb::tuple wrapper_types) {
-             auto hooks = std::make_shared<TorchHooks>(self, callbacks, reader, estimator,
-                                                       std::move(is_grad_enabled), std::move(signs),
-                                                       std::move(wrapper_types));
-             if (self.is_active())
-               hooks->loader_workers =
-                   self.sources().start<record::LoaderWorkers>(self.clock(), self.journal());
-             self.hooks().connect(hooks);
-             return hooks;
-           });
+      .def("connect", [](Recorder& self, nb::handle callbacks, TensorReader& reader,
+                         FlopEstimator& estimator, nb::object is_grad_enabled, nb::tuple signs,
+                         const nb::tuple& fx_flag, nb::tuple wrapper_types) {
+        auto hooks = std::make_shared<TorchHooks>(
+            self, callbacks, reader, estimator, std::move(is_grad_enabled),
+            TracerSigns(std::move(signs), fx_flag), std::move(wrapper_types));
+        if (self.is_active())
+          hooks->loader_workers =
+              self.sources().start<record::LoaderWorkers>(self.clock(), self.journal());
+        self.hooks().connect(hooks);
+        return hooks;
+      });
 }
 
 }  // namespace stepscope::bindings

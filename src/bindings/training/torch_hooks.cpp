@@ -57,14 +57,14 @@ PythonCallbacks::PythonCallbacks(nb::handle from)
 
 TorchHooks::TorchHooks(record::Recorder& recorder, nb::handle callbacks, TensorReader& reader,
                        FlopEstimator& estimator, nb::object is_grad_enabled,
-                       nb::tuple symbolic_signs, nb::tuple wrapper_types)
+                       TracerSigns tracer_signs, nb::tuple wrapper_types)
     : recorder_(recorder),
       core_(recorder.hooks()),
       python_(callbacks),
       reader_(reader),
       estimator_(estimator),
       is_grad_enabled_(std::move(is_grad_enabled)),
-      symbolic_signs_(std::move(symbolic_signs)),
+      tracer_signs_(std::move(tracer_signs)),
       wrapper_types_(std::move(wrapper_types)) {}
 
 /// Makes a fault in `hook` a gap named `what`. `report` raises again what is not ours.
@@ -94,11 +94,8 @@ const TorchHooks::Layer* TorchHooks::find_layer(nb::handle module) const {
   return found != layers_.end() && referent(found->reference).is(module) ? &*found : nullptr;
 }
 
-bool TorchHooks::is_symbolic_pass() const {
-  for (const nb::handle sign : symbolic_signs_) {
-    if (is_true(sign())) return is_true(python_.is_symbolic_pass());
-  }
-  return false;
+bool TorchHooks::is_symbolic_pass() {
+  return tracer_signs_.any() && is_true(python_.is_symbolic_pass());
 }
 
 bool TorchHooks::wraps_watched(nb::handle module) {

@@ -6,6 +6,7 @@
 
 #include "bindings/training/flop_estimator.hpp"
 #include "bindings/training/tensor_reader.hpp"
+#include "bindings/training/tracer_signs.hpp"
 #include "record/sources/code/loader_workers.hpp"
 
 namespace stepscope::bindings {
@@ -24,10 +25,9 @@ struct PythonCallbacks {
 
 class TorchHooks : public record::HookCallbacks {
  public:
-  /// `symbolic_signs` are C functions, one of which is true whenever a pass may be a tracer's.
   /// A module of one of the `wrapper_types` may hold a watched model.
   TorchHooks(record::Recorder& recorder, nb::handle callbacks, TensorReader& reader,
-             FlopEstimator& estimator, nb::object is_grad_enabled, nb::tuple symbolic_signs,
+             FlopEstimator& estimator, nb::object is_grad_enabled, TracerSigns tracer_signs,
              nb::tuple wrapper_types);
 
   /// `layer` is a weak reference, and `names` are those of the arguments that it takes by position.
@@ -99,7 +99,7 @@ class TorchHooks : public record::HookCallbacks {
   bool wraps_watched(nb::handle module);
   void notice_workers(nb::handle iterator);
   [[nodiscard]] const Layer* find_layer(nb::handle module) const;
-  [[nodiscard]] bool is_symbolic_pass() const;
+  bool is_symbolic_pass();
 
   record::Recorder& recorder_;
   record::StepHooks& core_;
@@ -107,7 +107,7 @@ class TorchHooks : public record::HookCallbacks {
   TensorReader& reader_;
   FlopEstimator& estimator_;
   nb::object is_grad_enabled_;
-  nb::tuple symbolic_signs_;
+  TracerSigns tracer_signs_;
   nb::tuple wrapper_types_;
   std::vector<Layer> layers_;
   std::vector<Timed> timed_;

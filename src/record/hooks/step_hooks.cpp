@@ -163,7 +163,7 @@ void StepHooks::end_open_call(Outcome outcome) {
     ++backward_passes_;
     if (std::exchange(updated_in_backward_, false) && !raised) return complete_update(false);
     if (backward_passes_ > 1) return;
-    call_back(&HookCallbacks::tag_gradients);
+    name_gradients();
     gradients_are_tagged_ = true;
   }
 }
@@ -193,7 +193,7 @@ void StepHooks::begin_optimizer(const void* optimizer) {
     return;
   }
   if (StepClock* steps = clock()) steps->optimizer_begin();
-  if (!gradients_are_tagged_) call_back(&HookCallbacks::tag_gradients);
+  if (!gradients_are_tagged_) name_gradients();
   if (is_scanning_) call_back(&HookCallbacks::scan_optimizer);
 }
 
@@ -250,6 +250,18 @@ void StepHooks::walk_models() {
   call_back(&HookCallbacks::walk_models);
 }
 
+void StepHooks::name_gradients() {
+  if (clock() == nullptr) return;
+  const bool is_needless = steps_to_name_gradients_ == 0 && !is_scanning_ &&
+                           recorder_.monitor().knows_gradients() &&
+                           recorder_.steps().current_step() % kStepsBetweenWalks != 0;
+  if (!is_needless) call_back(&HookCallbacks::tag_gradients);
+  if (clock() == nullptr) return;
+  using memory::EventKind;
+  recorder_.memory_events().push(
+      {is_needless ? EventKind::gradients_unnamed : EventKind::gradients_named});
+}
+
 bool StepHooks::is_walk_due(std::int64_t step) {
   const Monitor& monitor = recorder_.monitor();
   if (!walk_until_step_) walk_until_step_ = step;
@@ -266,6 +278,7 @@ void StepHooks::complete_step(Complete complete) {
   const auto count_step = [&] {
     backward_passes_ = 0;
     gradients_are_tagged_ = false;
+    if (steps_to_name_gradients_ > 0) --steps_to_name_gradients_;
     if (StepClock* steps = clock()) complete(*steps);
   };
   try {

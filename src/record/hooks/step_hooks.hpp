@@ -41,6 +41,8 @@ class StepHooks {
   void disconnect() { connect(std::make_shared<HookCallbacks>()); }
   /// Asks for a walk of the models before the next pass.
   void request_walk() { needs_walk_ = true; }
+  /// For a change in which parameters are trained: the next steps name their gradients.
+  void doubt_gradients() { steps_to_name_gradients_ = kStepsInDoubt; }
   /// Whether `before_step` and `after_step` are called in every step.
   void report_every_step(bool wanted) { reports_every_step_ = wanted; }
   void profile_by(std::shared_ptr<ProfileSchedule> schedule) { profiles_ = std::move(schedule); }
@@ -85,6 +87,8 @@ class StepHooks {
   void explain_unseen_phases();
 
  private:
+  static constexpr int kStepsInDoubt = 2;
+
   enum class Kind : std::uint8_t { fetch, forward, backward, unseen };
   /// What a call says about its thread.
   enum class Evidence : std::uint8_t { none, training_pass, step };
@@ -101,6 +105,7 @@ class StepHooks {
   void end_open_call(Outcome outcome);
   void before_step();
   void walk_models();
+  void name_gradients();
   bool is_walk_due(std::int64_t step);
   template <class Complete>
   void complete_step(Complete complete);
@@ -124,6 +129,7 @@ class StepHooks {
   int step_depth_ = 0;                 ///< and how often, since it may call its base class's.
 
   int backward_passes_ = 0;
+  int steps_to_name_gradients_ = 0;
   bool gradients_are_tagged_ = false;
   bool owes_after_forward_ = false;
   bool is_scanning_ = false;

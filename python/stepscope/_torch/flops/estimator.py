@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from stepscope._core import FlopMeter, Stream
+from stepscope._core import FlopMeter, Stream, requires_grad_changes
 from stepscope._guard import guarded
 from stepscope._torch import compat as torch_compat
 from stepscope._torch import models, stored
@@ -57,6 +57,16 @@ def _main_stream(inputs: Mapping[Stream, Input]) -> Stream:
     return Stream.tokens if Stream.tokens in inputs else Stream.media
 
 
+def _tap_sees_freezing(recorder: Recorder) -> bool:
+    recorder.tap_requires_grad(["libtorch_python.so", "libtorch_cpu.so"])
+    with torch.inference_mode(False):
+        tensor = torch.empty(0, dtype=torch.float32, device="cpu")
+        before = requires_grad_changes()
+        tensor.requires_grad = True
+        tensor.requires_grad_(False)
+    return requires_grad_changes() >= before + 2
+
+
 class Estimator:
     def __init__(self, recorder: Recorder, peak_flops: float | None) -> None:
         self.recorder = recorder
@@ -73,6 +83,8 @@ class Estimator:
         owners = [weakref.ref(m) for m in stored.modules(*watched) if stored.own_parameters(m)]
         weights = [(models.logical_size(w), w.requires_grad) for w in stored.parameters(*watched)]
         self.meter.follow(owners, sum(size for size, _ in weights))
+        if self._weights is None and _tap_sees_freezing(self.recorder):
+            self.meter.trust_tap()
         if weights != self._weights:
             self._weights = weights
             cost = self._read_layers(self._only_model(), Stream.tokens, False, "no pass was seen")

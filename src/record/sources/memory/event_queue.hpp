@@ -39,6 +39,9 @@ enum class EventKind : std::uint8_t {
   leave_host,  ///< A `pause`, after which allocations are a device's and the host's peaks do not
                ///< count.
   total,       ///< value: the bytes that a device's allocator has handed out.
+  gradients_named,    ///< Each gradient has just been categorized. subject: 1 if the ledger lacks
+                      ///< some of the events since the last.
+  gradients_unnamed,  ///< In place of that: the ledger is to tell which they are.
 };
 
 struct Event {

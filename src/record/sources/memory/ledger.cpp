@@ -44,6 +44,12 @@ void Ledger::change_state(const Event& event) {
         categorize(index, Category::other);
       }
       break;
+    case EventKind::gradients_named:
+      check_gradients(/*has_all_events=*/event.subject == 0);
+      break;
+    case EventKind::gradients_unnamed:
+      infer_gradients();
+      break;
     case EventKind::existing:
       register_existing(event);
       break;
@@ -95,9 +101,11 @@ std::optional<Ledger::Found> Ledger::find(std::uint64_t address) const {
 
 std::optional<Ledger::Start> Ledger::plain_start() const {
   const bool is_plain = !paused_ && !forced_ && module_ == store::kNoModule &&
-                        state_.made_by_optimizer.empty() && (!on_device_ || state_.steps > 1);
+                        state_.made_by_optimizer.empty() && state_.made_by_backward.empty() &&
+                        (!on_device_ || state_.steps > 1);
   if (!is_plain) return std::nullopt;
-  return Start{state_.at_window_start, place_.phase, place_.category, on_device_};
+  return Start{state_.at_window_start, place_.phase, place_.category, on_device_,
+               state_.gradient_sizes.size()};
 }
 
 std::uint32_t Ledger::unused_index() {
@@ -138,7 +146,7 @@ void Ledger::remove(std::uint32_t index) {
   Allocation& allocation = state_.allocations[index];
   state_.changes.push_back(index << 1 | 1);
   allocation.died = static_cast<std::uint32_t>(state_.changes.size());
-  allocation.may_be_state = false;
+  allocation.may_be_state = allocation.may_be_gradient = false;
   state_.live_bytes -= allocation.bytes;
   if (allocation.category == Category::parameters && !allocation.is_forced) ++parameters_freed_;
 }
@@ -154,12 +162,17 @@ void Ledger::allocate(const Event& event) {
   if (!forced_ && place_.phase == id_of(Phase::optimizer)) {
     state_.allocations[index].may_be_state = true;
     state_.made_by_optimizer.push_back(index);
+  } else if (!forced_ && place_.phase == id_of(Phase::backward)) {
+    state_.allocations[index].may_be_gradient = true;
+    state_.made_by_backward.push_back(index);
   }
 }
 
 void Ledger::categorize(std::uint32_t index, Category category) {
   if (index == AddressMap::kAbsent) return;
   Allocation& allocation = state_.allocations[index];
+  state_.has_odd_gradient |= category == Category::gradients && allocation.category != category &&
+                             allocation.birth_phase != id_of(Phase::backward);
   if (allocation.born == 0) allocation.count_in(state_.at_window_start, -1);
   allocation.category = category;
   if (allocation.born == 0) allocation.count_in(state_.at_window_start, 1);
@@ -206,6 +219,9 @@ void Ledger::categorize(std::uint32_t index, Category category) {
       categorize(index, Category::optimizer);
     }
     return !state_.allocations[index].may_be_state;
+  });
+  std::erase_if(state_.made_by_backward, [this, window](std::uint32_t index) {
+    return !(state_.allocations[index].may_be_gradient &= window != MemoryWindow::step);
   });
   if (on_device_ && window == MemoryWindow::step) find_workspaces();
   report(window, step, state_.at_window_start);

@@ -99,7 +99,11 @@ bool RepeatingLedger::repeat(const Event& boundary) {
   std::ranges::sort(older_indices_);
   if (std::ranges::adjacent_find(older_indices_) != older_indices_.end()) return false;
   is_repeating_ = true;
-  for (const std::uint32_t index : pattern_.lasting) ledger_.apply(followed_event(index));
+  for (const std::uint32_t index : pattern_.lasting) {
+    Event event = followed_event(index);
+    if (event.kind == EventKind::gradients_named) event.subject = 1;
+    ledger_.apply(event);
+  }
   ledger_.apply(boundary);
   is_repeating_ = false;
   WindowReport report{pattern_.report, {}, {}};
@@ -135,6 +139,8 @@ bool RepeatingLedger::learn(const Event& event) {
       break;
     }
     case EventKind::force:
+    case EventKind::gradients_named:
+    case EventKind::gradients_unnamed:
       expected = {event.value, event.subject != 0 ? 1U : 0U, event.kind, Subject::fixed};
       break;
     default:

@@ -29,6 +29,7 @@ class RepeatingLedger {
   [[nodiscard]] bool is_at_new_high() const { return ledger_.is_at_new_high(); }
   [[nodiscard]] bool overflowed() const { return ledger_.overflowed(); }
   [[nodiscard]] std::uint64_t parameters_freed() const { return ledger_.parameters_freed(); }
+  [[nodiscard]] bool knows_gradients() const { return ledger_.knows_gradients(); }
   /// How many steps got an earlier one's report.
   [[nodiscard]] std::int64_t repeats() const { return repeats_; }
 
