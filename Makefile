@@ -139,8 +139,11 @@ bench-here: $(VENV)/.has-bench
 	@python benchmarks/planted_faults.py
 	@python benchmarks/advice.py
 	@python benchmarks/generation_overhead.py
+	@python benchmarks/step_calls.py
+	@python benchmarks/unsteady_overhead.py
 	@python benchmarks/trainer_overhead.py
-	@python benchmarks/trainer_overhead.py --step-ms 100 --without-peer --launches 72 --rounds 30
+	@python tests/cuda/stand_in.py benchmarks/step_calls.py
+	@python tests/cuda/stand_in.py benchmarks/gpu_overhead.py
 
 googletest:
 	scripts/get-googletest build/googletest

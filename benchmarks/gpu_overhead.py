@@ -1,63 +1,83 @@
-"""What stepscope adds to a step on a GPU, for steps that the device limits and that the host does.
+"""What StepscopeCallback adds to a Trainer step on a GPU, beside TraceML and a control.
 
-Stretches with and without it alternate in one process, each timed between two synchronisations.
+A process for each column takes its turn of ten steps, timed until the device has finished them.
+Under `python tests/cuda/stand_in.py` no kernel computes, so that measures the host's side alone.
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
+import itertools
+import os
+import subprocess
 import sys
 import tempfile
-import time
+from collections.abc import Callable
+from pathlib import Path
 
+import paired
 import torch
-from paired import added_share
+from rivals import callbacks_of, show_shares, tools_with, traceml_aggregator
+from tiny_trainer import Job, trainer
 
-import stepscope
+STEPS_IN_TURN, WARM_UP_TURNS = 10, 3
+HOST_BOUND = Job(is_on_gpu=True)
+DEVICE_BOUND = Job(hidden=1024, layers=8, length=1024, is_on_gpu=True)
 
-SIZES = {"host-bound": (256, 8), "device-bound": (4096, 2048)}  # The width, and the rows.
+
+def device_name() -> str:
+    """From a process of its own, since one that has touched CUDA cannot fork."""
+    source = "import torch; torch.cuda.is_available() and print(torch.cuda.get_device_name())"
+    return subprocess.check_output([sys.executable, "-c", source], text=True).strip()
 
 
-def stretch_ns(network: torch.nn.Module, batch: torch.Tensor, steps: int, *, measured: bool) -> int:
-    optimizer = torch.optim.AdamW(network.parameters())
-    with contextlib.ExitStack() as stack:
-        if measured:
-            directory = stack.enter_context(tempfile.TemporaryDirectory())
-            run = stack.enter_context(stepscope.start(directory, scan_step=1, quiet=True))
-            run.watch(network, optimizer)
-        start = 0
-        for step in range(-3, steps):
-            if step == 0:
-                torch.cuda.synchronize()
-                start = time.perf_counter_ns()
-            network(batch).square().mean().backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        torch.cuda.synchronize()
-        return time.perf_counter_ns() - start
+def train(tool: str, job: Job, take_turn: Callable[[], None]) -> None:
+    steps = itertools.count(1)
+
+    def after_step() -> None:
+        if next(steps) % STEPS_IN_TURN == 0:
+            torch.cuda.synchronize()
+            take_turn()
+
+    with tempfile.TemporaryDirectory() as directory:
+        trainer(Path(directory), callbacks_of(tool), after_step, 10**6, job).train()
+
+
+def launch(job: Job, tools: list[str], rounds: int, *, is_real: bool) -> list[list[int]]:
+    workers = [functools.partial(train, tool, job) for tool in tools]
+    return paired.step_times(workers, rounds, WARM_UP_TURNS, by_wall_clock=is_real)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=10)
-    parser.add_argument("--steps", type=int, default=50)
-    parser.add_argument("--size", choices=SIZES, action="append")
+    parser.add_argument("--launches", type=int, default=12)
+    parser.add_argument("--rounds", type=int, default=12, help="in each launch")
+    parser.add_argument("--without-peer", action="store_true")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
+    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "0")  # With several, the Trainer would use all.
+    if not (name := device_name()):
         sys.exit("torch sees no CUDA device")
-    print(torch.cuda.get_device_name(), "with torch", torch.__version__)
-    for name in options.size or SIZES:
-        width, rows = SIZES[name]
-        layers = (torch.nn.Linear(width, width, bias=False) for _ in range(16))
-        network, batch = torch.nn.Sequential(*layers).cuda(), torch.randn(rows, width).cuda()
-        times: dict[bool, list[int]] = {False: [], True: []}
-        for pair in range(options.pairs):
-            for measured in (pair % 2 == 0, pair % 2 == 1):
-                times[measured].append(stretch_ns(network, batch, options.steps, measured=measured))
-        share, low, high = added_share(times[False], times[True])
-        step_ms = sum(times[False]) / options.pairs / options.steps / 1e6
-        print(f"{name}: a step of {step_ms:.2f} ms takes {share:+.2%} ({low:+.2%} to {high:+.2%})")
+    is_real = name != "Stand-in"
+    print(
+        name if is_real else "The host's CPU time, on a stand-in for a GPU,",
+        "with torch",
+        torch.__version__,
+    )
+    tools = tools_with(peer=not options.without_peer)
+
+    def measure(job: Job) -> list[list[list[int]]]:
+        return [
+            launch(job, tools, options.rounds, is_real=is_real) for _ in range(options.launches)
+        ]
+
+    with contextlib.nullcontext() if options.without_peer else traceml_aggregator():
+        job = HOST_BOUND if is_real else HOST_BOUND._replace(attention="eager")
+        show_shares("a host-bound step", tools, measure(job), None, STEPS_IN_TURN)
+        if is_real:
+            times = measure(DEVICE_BOUND)
+            show_shares("a device-bound step", tools, times, 0.1, STEPS_IN_TURN, target_part=None)
 
 
 if __name__ == "__main__":

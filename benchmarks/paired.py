@@ -24,8 +24,19 @@ from multiprocessing.connection import Connection
 Worker = Callable[[Callable[[], None]], None]
 
 
-def _work(worker: Worker, connection: Connection) -> None:
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+# The processes that a worker has started, whose CPU time is its own.
+children: list[int] = []
+
+
+def cpu_time_ns() -> int:
+    clocks = (~pid << 3 | 2 for pid in children)  # As clock_getcpuclockid(3) makes them.
+    return time.process_time_ns() + sum(map(time.clock_gettime_ns, clocks))
+
+
+def _work(worker: Worker, connection: Connection, by_wall_clock: bool) -> None:
+    clock = time.perf_counter_ns if by_wall_clock else cpu_time_ns
+    if not by_wall_clock:
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     generator = random.Random()
     heap = [bytearray(int(2 ** generator.uniform(4, 17))) for _ in range(generator.randrange(2000))]
     del heap[::2]
@@ -33,21 +44,28 @@ def _work(worker: Worker, connection: Connection) -> None:
 
     def take_turn() -> None:
         nonlocal before
-        now = time.process_time_ns()
+        now = clock()
         connection.send(now - before)
         before = now
         if not connection.recv():
             sys.exit(0)
+        if by_wall_clock:
+            before = clock()
 
     worker(take_turn)
 
 
-def step_times(workers: Sequence[Worker], rounds: int, warm_up: int) -> list[list[int]]:
-    """Forks the workers, and returns the nanoseconds of each one's steps, round by round."""
+def step_times(
+    workers: Sequence[Worker], rounds: int, warm_up: int, *, by_wall_clock: bool = False
+) -> list[list[int]]:
+    """Forks the workers, and returns the nanoseconds of each one's steps, round by round.
+
+    `by_wall_clock` is for work that a GPU does: a turn then costs the time that it lasts.
+    """
     context = multiprocessing.get_context("fork")
     pipes = [context.Pipe() for _ in workers]
     processes = [
-        context.Process(target=_work, args=(worker, theirs), daemon=True)
+        context.Process(target=_work, args=(worker, theirs, by_wall_clock), daemon=True)
         for worker, (_, theirs) in zip(workers, pipes, strict=True)
     ]
     places = random.Random().sample(range(len(workers)), len(workers))

@@ -6,68 +6,71 @@ import argparse
 import contextlib
 import functools
 import os
+import signal
 import socket
-import sqlite3
-import statistics
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
-import loggers  # noqa: F401  It turns telemetry off.
-from paired import added_share, step_times
-from ratios import show, verdict
-from tiny_trainer import SIZES, keep_freed_memory, trainer, with_stepscope
+import paired
+from rivals import PEER, callbacks_of, show_shares, tools_with, traceml_aggregator
+from tiny_trainer import LONG, SHORT, Job, keep_freed_memory, trainer
 
-BASELINE, CONTROL, OURS, PEER = "baseline", "the baseline again", "stepscope", "TraceML"
-TARGET_PERCENT = {10: 1.5, 100: 0.4}
 WARM_UP_STEPS = 12
 
 
-def with_traceml() -> list:
-    from traceml_ai.integrations import huggingface
+class Case(NamedTuple):
+    title: str
+    job: Job
+    target_percent: float
+    launches: int
+    rounds: int
+    has_peer: bool = False
 
-    huggingface.init()
-    return [huggingface.TraceMLTrainerCallback()]
+
+CASES = {
+    "short": Case("a Trainer step", SHORT, 1.0, 168, 96, has_peer=True),
+    "long": Case("a Trainer step", LONG, 0.25, 72, 30),
+    "lora": Case("a LoRA step, 504 trainable tensors,", Job(layers=36, has_lora=True), 1.0, 24, 18),
+    "accumulation": Case("a step of 8 batches", Job(accumulation=8), 1.0, 40, 30),
+    "gloo": Case("a step of two gloo ranks, together", Job(ranks=2), 1.0, 60, 72),
+}
 
 
 @contextlib.contextmanager
-def traceml_aggregator() -> Iterator[None]:
-    """TraceML's second process, on loopback. Its time is not counted against TraceML."""
+def as_one_of(ranks: int) -> Iterator[int]:
+    """Forks the other ranks, which share this one's core. Gives the rank."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = str(listener.getsockname()[1])
-    with tempfile.TemporaryDirectory() as logs:
-        os.environ.update(
-            TRACEML_AGGREGATOR_PORT=port,
-            TRACEML_LOGS_DIR=logs,
-            TRACEML_SESSION_ID="bench",
-            TRACEML_ON_MISSING_AGGREGATOR="raise",
-        )
-        program = Path(sys.executable).with_name("traceml")
-        command = [program, "serve", "--aggregator-port", port, "--logs-dir", logs]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        with subprocess.Popen([*command, "--run-name", "bench"], **quiet) as process:
-            try:
-                yield
-            finally:
-                process.kill()
-        (database,) = (p for p in Path(logs).rglob("telemetry") if p.is_file())
-        with contextlib.closing(sqlite3.connect(database)) as connection:
-            (steps,) = connection.execute("select count(*) from step_time_samples").fetchone()
-        assert steps > 0, "TraceML recorded no step"
+        port = listener.getsockname()[1]
+    rank = 0
+    while len(paired.children) + 1 < ranks and rank == 0:
+        paired.children.append(child := os.fork())
+        rank = len(paired.children) if child == 0 else 0
+    if ranks > 1:
+        place = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+        place |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+        os.environ.update({name: str(value) for name, value in place.items()}, OMP_NUM_THREADS="1")
+    try:
+        yield rank
+    finally:
+        if rank > 0:
+            os._exit(1)
+        for child in paired.children:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
 
 
-def train(tool: str, size: int, take_turn: Callable[[], None]) -> None:
-    callbacks = {OURS: with_stepscope, PEER: with_traceml}.get(tool, list)()
-    with tempfile.TemporaryDirectory() as directory:
-        trainer(Path(directory), callbacks, take_turn, 10**6, size).train()
+def train(tool: str, job: Job, take_turn: Callable[[], None]) -> None:
+    with tempfile.TemporaryDirectory() as directory, as_one_of(job.ranks) as rank:
+        after_step = take_turn if rank == 0 else lambda: None
+        trainer(Path(directory), callbacks_of(tool), after_step, 10**6, job).train()
 
 
-def launch(size: int, rounds: int, tools: list[str]) -> list[list[int]]:
-    workers = [functools.partial(train, tool, size) for tool in tools]
-    return step_times(workers, rounds, WARM_UP_STEPS)
+def launch(case: Case, tools: list[str]) -> list[list[int]]:
+    workers = [functools.partial(train, tool, case.job) for tool in tools]
+    return paired.step_times(workers, case.rounds, WARM_UP_STEPS)
 
 
 def take_core(cores: list[int], claims: Path) -> None:
@@ -78,38 +81,32 @@ def take_core(cores: list[int], claims: Path) -> None:
     return None
 
 
-def measure(size: int, tools: list[str], launches: int, rounds: int, cores: list[int]) -> None:
+def measure(case: Case, cores: list[int]) -> None:
+    tools = tools_with(peer=case.has_peer)
     with (
+        traceml_aggregator() if PEER in tools else contextlib.nullcontext(),
         tempfile.TemporaryDirectory() as claims,
         ProcessPoolExecutor(len(cores), None, take_core, (cores, Path(claims))) as pool,
     ):
-        results = list(pool.map(functools.partial(launch, size, rounds), [tools] * launches))
-    totals = {tool: [sum(each[i]) for each in results] for i, tool in enumerate(tools)}
-    median_ms = statistics.median(step for each in results for step in each[0]) / 1e6
-    print(f"Added to a Trainer step of {median_ms:.1f} ms: {launches} launches of {rounds} rounds")
-    shares = {tool: added_share(totals[BASELINE], totals[tool]) for tool in tools[1:]}
-    for tool, (share, low, high) in shares.items():
-        note = verdict(100 * share, at_most=TARGET_PERCENT[size]) if tool == OURS else ""
-        show(tool, f"{share:+.2%} (95%: {low:+.2%} to {high:+.2%})", note)
-    if PEER in shares:
-        part = shares[OURS][0] / shares[PEER][0]
-        show("stepscope's over TraceML's", f"{part:.2f}", verdict(part, at_most=0.5))
+        results = list(pool.map(functools.partial(launch, case), [tools] * case.launches))
+    show_shares(case.title, tools, results, case.target_percent)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--step-ms", type=int, choices=SIZES, default=10)
-    parser.add_argument("--rounds", type=int, default=96, help="in each launch")
-    parser.add_argument("--launches", type=int, default=168)
+    parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; default: all")
+    parser.add_argument("--rounds", type=int, help="in each launch")
+    parser.add_argument("--launches", type=int)
     parser.add_argument("--cores", type=int, default=2, help="launches that run at once")
-    parser.add_argument("--without-peer", action="store_true")
     options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"there is no case {min(unknown)!r}")
 
     keep_freed_memory()
-    tools = [BASELINE, CONTROL, OURS] + ([] if options.without_peer else [PEER])
     cores = sorted(os.sched_getaffinity(0))[-options.cores :]
-    with contextlib.nullcontext() if options.without_peer else traceml_aggregator():
-        measure(options.step_ms, tools, options.launches, options.rounds, cores)
+    for case in map(CASES.__getitem__, options.cases or CASES):
+        launches, rounds = options.launches or case.launches, options.rounds or case.rounds
+        measure(case._replace(launches=launches, rounds=rounds), cores)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 // Stands in for a GPU under the real CUDA build of torch. Preloaded, it answers for CUDA's runtime
-// and driver: memory is the host's, and a kernel computes nothing but takes a millisecond of a
+// and driver: memory is the host's, and a kernel computes nothing but takes KERNEL_MS of a
 // queue that runs behind the host.
 #include <cuda_runtime_api.h>
 #include <stdlib.h>
@@ -16,14 +16,16 @@
   }
 
 static const size_t kTotalBytes = (size_t)1 << 30;
-static const double kKernelMs = 1;
+static const double kKernelMs = KERNEL_MS;
 
 static size_t used_bytes, most_bytes;
 static double busy_until_ms;
-static long kernels, waits, calls_in_capture;
+static long kernels, copies, records, waits, calls_in_capture;
 static int is_capturing;
 
 long fake_kernels(void) { return kernels; }
+long fake_copies(void) { return copies; }
+long fake_records(void) { return records; }
 long fake_waits(void) { return waits; }
 long fake_calls_in_capture(void) { return calls_in_capture; }
 void fake_capture(int on) { is_capturing = on; }
@@ -130,6 +132,8 @@ SUCCEEDS(cudaMemsetAsync, void* block, int value, size_t bytes, cudaStream_t str
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
+  ++copies;
+  calls_in_capture += is_capturing;
   memmove(to, from, bytes);
   return cudaSuccess;
 }
@@ -163,6 +167,7 @@ int cublasSetStream_v2(void) { return 0; }
 int cublasSetWorkspace_v2(void) { return 0; }
 int cublasSetMathMode(void) { return 0; }
 int cublasSgemm_v2(void) { return launch(); }
+int cublasSgemmStridedBatched(void) { return launch(); }
 
 // Kernels, streams and events
 
@@ -207,6 +212,7 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) { return wait_until(event->d
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   calls_in_capture += is_capturing;
+  ++records;
   event->done_ms = queue_end_ms();
   return cudaSuccess;
 }

@@ -1,54 +1,33 @@
-"""The real CUDA build of torch, with its own allocator and events, on a stand-in for the GPU.
-
-The first run installs that build, which takes about 5 GB, into build/cuda-torch.
-"""
+"""Runs tests on the CUDA build of torch, with the stand-in of stand_in.py for a GPU."""
 
 import os
 import platform
 import subprocess
 import sys
-import sysconfig
-from pathlib import Path
 
 import pytest
+import stand_in
 
-from fake_device import build_fake
 from programs import ROOT, run_script
 
-TORCH = "torch==2.14.1"
-HERE = Path(__file__).parent
+HERE = stand_in.HERE
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="tried on x86-64 only")
 
 
 @pytest.fixture(scope="module")
 def cuda_torch():
-    target = ROOT / "build" / "cuda-torch"
-    if not (target / f"{TORCH.replace('==', '-')}.dist-info").exists():
-        install = ["pip", "install", "--quiet", "--upgrade", "--no-compile", "--target", target]
-        subprocess.run([sys.executable, "-m", *install, TORCH], check=True)
-    return target
+    return stand_in.install_torch()
 
 
 @pytest.fixture(scope="module")
-def on_stand_in(cuda_torch, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("stand-in")
-    build_fake(directory, "nvml.cpp", "libnvidia-ml.so.1")
-    driver = directory / "libcuda.so.1"
-    roots = (cuda_torch, Path(sysconfig.get_path("purelib")))
-    includes = [f"-I{root}/nvidia/cu13/include" for root in roots]
-    flags = ["-shared", "-fPIC", f"-Wl,-soname,{driver.name}", "-o", driver]
-    subprocess.run(["cc", *includes, *flags, HERE / "runtime.c"], check=True)
+def on_stand_in(tmp_path_factory):
+    preloaded = stand_in.build(tmp_path_factory.mktemp("stand-in"))
 
     def run_tests(*tests, **environment):
-        environment |= {
-            "PYTHONPATH": f"{cuda_torch}:{ROOT / 'tests' / 'gpu'}",
-            "LD_PRELOAD": str(driver),
-            "LD_LIBRARY_PATH": str(directory),
-        }
         command = [sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider", *tests]
         result = subprocess.run(
-            command, env=os.environ | environment, cwd=ROOT, capture_output=True, text=True
+            command, env=preloaded | environment, cwd=ROOT, capture_output=True, text=True
         )
         assert result.returncode == 0, result.stdout + result.stderr
         assert "skipped" not in result.stdout

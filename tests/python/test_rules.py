@@ -135,7 +135,7 @@ class TestAnyBytecodeCanRaise:
 
     @pytest.mark.parametrize("in_step", [1, 2])
     def test_counting_goes_on_after_an_interrupt_at_any_line(self, tmp_path, lenient, in_step):
-        """Step 1 is followed for its FLOPs, and step 2 is scanned. Later ones run no line of ours."""
+        """Step 1 is followed for its FLOPs, and step 2 is scanned. Later ones run no Python."""
         places = {}
 
         def note(frame, event, _):

@@ -241,7 +241,7 @@ class Watcher:
                 return watched
         return None
 
-    # For the native hooks: src/bindings/training/torch_hooks.hpp. The guard also keeps torch.compile out.
+    # For the native hooks: src/bindings/training. The guard also keeps torch.compile out.
 
     def report(self, what: str, error: Exception) -> None:
         report(self, what, error)
