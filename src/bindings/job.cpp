@@ -4,8 +4,10 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
-#include "bindings/bindings.hpp"
+#include "bindings/training/wrappers.hpp"
 #include "record/earlier_attempts.hpp"
 #include "record/sources/collectives/collective_totals.hpp"
 
@@ -37,6 +39,15 @@ void force_category(Recorder& self, std::optional<Category> category) {
                              store::index_of(category.value_or(Category::other))});
 }
 
+/// Around a collective that a kernel has counted.
+class CountedCollective : public Observer {
+ public:
+  void begin(const Arguments& /*call*/) override { record::GlooCalls::enter_counted_call(); }
+  void end(const Arguments& /*call*/, nb::handle /*error*/) override {
+    record::GlooCalls::leave_counted_call();
+  }
+};
+
 }  // namespace
 
 void bind_job(nb::module_& module, RecorderClass& recorder) {
@@ -47,6 +58,7 @@ void bind_job(nb::module_& module, RecorderClass& recorder) {
       .def("move_into", while_active(+[](Recorder& self, const std::string& run_id) {
              return store::move_attempt(self.log_file(), run_id);
            }));
+  nb::class_<CountedCollective, Observer>(module, "CountedCollective").def(nb::init<>());
   nb::class_<CollectiveTotals> collectives(module, "Collectives");
   collectives
       .def_static(
@@ -57,6 +69,7 @@ void bind_job(nb::module_& module, RecorderClass& recorder) {
           },
           nb::keep_alive<0, 1>())
       .def("tap_gloo", &CollectiveTotals::tap_gloo)
+      .def("count_gloo_calls", &CollectiveTotals::count_gloo_calls)
       .def("add_kind", &CollectiveTotals::add_kind)
       .def("keep_sizes", &CollectiveTotals::keep_sizes)
       .def("add_call", &CollectiveTotals::add_call);

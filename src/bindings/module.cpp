@@ -23,6 +23,7 @@ NB_MODULE(_core, module) {
   module.def("stack_bytes", system::stack_bytes);
 
   bindings::RecorderClass recorder = bindings::bind_recorder(module);
+  bindings::bind_wrappers(module);
   bindings::bind_steps(recorder);
   bindings::bind_memory(recorder);
   bindings::bind_devices(module, recorder);
@@ -31,7 +32,6 @@ NB_MODULE(_core, module) {
   bindings::bind_flops(module, recorder);
   bindings::bind_job(module, recorder);
   bindings::bind_views(module);
-  bindings::bind_wrappers(module);
   bindings::bind_tensors(module);
   bindings::bind_logger(module);
   bindings::bind_trainer(module);

@@ -14,7 +14,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // A mapped ring survives a kill, so only readers on other hosts wait for its timer.
-constexpr auto kMappedRingPeriod = 1s;
+constexpr auto kMappedRingPeriod = 2s;
 constexpr auto kMemoryRingPeriod = 25ms;  // Leaves a busy host room to keep losses under 100 ms.
 
 }  // namespace

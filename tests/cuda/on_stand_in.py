@@ -8,7 +8,9 @@ import torch
 from gpu_job import Job
 
 import stepscope
+from frames import our_frames
 from programs import gaps_of
+from stepscope._torch import cuda_runtime
 
 stand_in = ctypes.CDLL("libcuda.so.1")
 KERNEL_S = 0.001
@@ -50,6 +52,67 @@ class TestCaching:
         for phase, count in kernels.items():
             assert time["device_phases_s"][phase] == pytest.approx(count * KERNEL_S, abs=1e-5)
         assert time["device_idle_s"] == 0
+
+    @pytest.mark.parametrize("is_packed", [False, True])
+    def test_a_steady_step_adds_no_frame_and_no_kernel(self, tmp_path, is_packed):
+        job = Job(depth=1, rows=2, length=4)
+        more = {"labels": torch.tensor([[1, 2, -100, -100]] * 2).cuda()}
+        more |= {"position_ids": torch.tensor([[0, 1, 0, 1]] * 2).cuda()} if is_packed else {}
+        job.batch |= {"attention_mask": torch.tensor([[1, 1, 1, 0]] * 2).cuda(), **more}
+        forward = job.network.forward
+        job.network.forward = lambda input_ids, attention_mask, **_: forward(
+            input_ids, attention_mask
+        )
+        value = torch.tensor(1.5, dtype=torch.bfloat16).cuda()
+
+        def kernels_of(steps, log):
+            before = stand_in.fake_kernels()
+            for _ in range(steps):
+                job.step()
+                log({"value": value})
+                torch.cuda.synchronize()
+            return (stand_in.fake_kernels() - before) / steps
+
+        def train(run):
+            kernels_of(6, run.log)
+            with our_frames() as frames:
+                assert kernels_of(3, run.log) == plain
+            assert frames == []
+
+        job.step()
+        plain = kernels_of(1, len)
+        summary = job.summary(tmp_path, train)
+        tokens = summary["tokens"]
+        assert (tokens["slots"], tokens["real"], tokens["supervised"]) == (72, 54, 36)
+        assert summary["samples"]["count"] == (36 if is_packed else 18)
+        assert list(map(list, stepscope.load(tmp_path).series("value"))) == [
+            [*range(1, 10)],
+            [1.5] * 9,
+        ]
+
+    def test_counts_that_are_on_their_way_at_the_end_arrive(self, tmp_path):
+        job = Job(depth=1)
+
+        def train(run):
+            job.train(run, 1)
+            stand_in.fake_queue(ctypes.c_double(500))
+            job.train(run, 3)
+
+        torch.cuda.synchronize()
+        assert job.summary(tmp_path, train)["tokens"]["real"] == 4 * 4 * 128
+        assert list(stepscope.load(tmp_path).series("loss")[0]) == [1, 2, 3, 4]
+
+    def test_without_the_runtime_torchs_events_give_the_same_times(self, tmp_path, monkeypatch):
+        def device_times(name):
+            stand_in.fake_queue(ctypes.c_double(1000))
+            times = job.summary(tmp_path / name, lambda run: job.train(run, 3))["time"]
+            return [times["device_phases_s"][phase] for phase in ("backward", "optimizer")]
+
+        job = Job()
+        job.step()
+        native = device_times("native")
+        monkeypatch.setattr(cuda_runtime, "LIBRARY", "libabsent.so")
+        assert device_times("torch") == pytest.approx(native, abs=1e-5)
 
     def test_waits_are_counted_and_their_line_is_named(self, tmp_path):
         job = Job()

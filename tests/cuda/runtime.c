@@ -133,7 +133,7 @@ SUCCEEDS(cudaMemsetAsync, void* block, int value, size_t bytes, cudaStream_t str
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
   ++copies;
-  calls_in_capture += is_capturing;
+  calls_in_capture += is_capturing && kind == cudaMemcpyDeviceToHost;
   memmove(to, from, bytes);
   return cudaSuccess;
 }

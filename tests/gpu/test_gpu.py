@@ -10,6 +10,7 @@ import torch
 from gpu_job import Job
 
 import stepscope
+from frames import our_frames
 from programs import run_script, shown
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no CUDA device")
@@ -84,6 +85,20 @@ def test_weights_and_counts_are_as_without_stepscope(tmp_path):
     assert measured.summary(tmp_path)["tokens"]["real"] == 8 * 4 * 128
     assert list(stepscope.load(tmp_path).series("loss")[1]) == losses
     assert all(map(torch.equal, plain.network.parameters(), measured.network.parameters()))
+
+
+def test_the_native_clock_and_downloads_pass_their_self_tests(tmp_path):
+    job = Job()
+
+    def train(run):
+        for _ in range(8):
+            job.train(run, 1)
+            torch.cuda.synchronize()
+        with our_frames() as frames:
+            job.train(run, 1)
+        assert frames == []
+
+    assert job.summary(tmp_path, train)["tokens"]["real"] == 9 * 4 * 128
 
 
 def test_phase_times_are_within_3_percent_of_synchronised_timing(tmp_path):

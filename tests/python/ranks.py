@@ -22,6 +22,7 @@ from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, 
 from torch.nn.parallel import DistributedDataParallel
 
 import stepscope
+from frames import our_frames
 
 WORDS, WIDTH, HIDDEN, BLOCKS, STEPS = 64, 128, 512, 2, 4
 OUTER_WEIGHTS, BLOCK_WEIGHTS = 2 * WORDS * WIDTH, 2 * WIDTH * HIDDEN
@@ -141,6 +142,19 @@ def run_ddp(directory, rank):
 def run_bucket_views(directory, rank):
     build = functools.partial(ddp, gradient_as_bucket_view=True)
     return with_and_without(build, batch(rank, 4), directory)
+
+
+def run_steady(directory, rank):
+    model, ids = ddp(), batch(rank, 4)
+    optimizer = torch.optim.SGD(model.parameters())
+    with stepscope.start(directory, quiet=True, scan_step=1) as run:
+        run.watch(model, optimizer)
+        for _ in range(STEPS):
+            with our_frames() as frames:
+                model(ids).backward()
+                dist.all_gather([torch.ones(1), torch.ones(1)], torch.ones(1))
+                optimizer.step()
+    return frames
 
 
 def run_fsdp2(directory, rank):

@@ -32,7 +32,7 @@ def pair(tmp_path_factory):
     scenarios = (
         "ddp bucket_views fsdp2 fsdp1 flat_fsdp1 one_weight compiled planned every_operation "
     )
-    scenarios += "slow_backward taking_turns chatty trainer slow_loader"
+    scenarios += "slow_backward taking_turns chatty steady trainer slow_loader"
     return Launch(tmp_path_factory.mktemp("pair"), 2, scenarios)
 
 
@@ -55,6 +55,11 @@ def check_against_torch(launch, scenario):
     products = WEIGHTS - WORDS * WIDTH
     assert summary["flops"]["total"] == pytest.approx(6 * products * summary["tokens"]["slots"])
     return summary
+
+
+def test_a_steady_step_on_gloo_runs_no_python_of_ours(pair):
+    assert pair.results("steady") == [[], []]
+    assert traffic(pair.summary("steady"))["all_gather", "float32"] == (STEPS, 8 * STEPS)
 
 
 def test_ddp(pair):

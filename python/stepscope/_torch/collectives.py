@@ -1,6 +1,7 @@
 """Counts every collective, by putting a kernel in front of each of c10d's operators.
 
 Wrapping `torch.distributed`'s functions would miss DDP's and DTensor's, which are called from C++.
+On gloo the core counts the usual ones itself, which is cheaper.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from stepscope._guard import guarded
 from stepscope._torch import compat
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Collection, Sequence
 
     from stepscope._torch.exposure import Exposure
 
@@ -65,26 +66,30 @@ class _Kernels:
         self.listener: CollectiveWatch | None = None
         self.must_stay = False
         self._library: Any = None
+        self._installed: set[str] = set()
 
-    def install(self) -> None:
+    def install(self, *, without: Collection[str]) -> None:
         if self._library is None:
             self._library = torch.library.Library("c10d", "IMPL")  # type: ignore[no-untyped-call]
-            for name, known in _OPERATORS.items():
-                if hasattr(torch.ops.c10d, name):
-                    kernel = self._kernel(getattr(torch.ops.c10d, name).default, known)
-                    self._library.impl(name, kernel, "BackendSelect", with_keyset=True)
+            self._installed = set()
+        for name in _OPERATORS.keys() - self._installed - set(without):
+            if hasattr(torch.ops.c10d, name):
+                self._installed.add(name)
+                kernel = self._kernel(getattr(torch.ops.c10d, name).default, _OPERATORS[name])
+                self._library.impl(name, kernel, "BackendSelect", with_keyset=True)
 
     def _kernel(self, overload: Any, known: _Operator) -> Callable[..., Any]:
         below = compat.keys_below_backend_select()
+        redispatch = _core.CountedCollective().around(overload.redispatch)
 
         def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
             listener = self.listener
             is_bucket = listener.saw(known, args) if listener is not None else None
             if listener is None or is_bucket is None or (exposure := listener.exposure) is None:
-                return overload.redispatch(keys & below, *args, **kwargs)
+                return redispatch(keys & below, *args, **kwargs)
             if not (is_bucket and listener.has_ddp and compat.is_asynchronous(overload, args)):
-                return exposure.launch(overload.redispatch, keys & below, *args, **kwargs)
-            result = overload.redispatch(keys & below, *args, **kwargs)
+                return exposure.launch(redispatch, keys & below, *args, **kwargs)
+            result = redispatch(keys & below, *args, **kwargs)
             exposure.launched_bucket()
             return result
 
@@ -103,7 +108,11 @@ _kernels = _Kernels()
 
 class CollectiveWatch:
     def __init__(
-        self, recorder: _core.Recorder, tag_bucket: Callable[[torch.Tensor], None]
+        self,
+        recorder: _core.Recorder,
+        tag_bucket: Callable[[torch.Tensor], None],
+        *,
+        counts_gloo: bool,
     ) -> None:
         self.recorder = recorder
         self.totals = _core.Collectives.start(recorder)
@@ -114,7 +123,7 @@ class CollectiveWatch:
         if _kernels.listener is not None and _kernels.listener.recorder.active:
             recorder.gap("collectives", "another open run in this process is counting them")
         else:
-            _kernels.install()
+            _kernels.install(without=self.totals.count_gloo_calls() if counts_gloo else ())
             _kernels.listener = self
 
     @guarded("collectives")

@@ -158,6 +158,12 @@ def default_store() -> Any:
     return torch.distributed.distributed_c10d._get_default_store()
 
 
+def has_only_gloo() -> bool:
+    """Whether every process group so far has that back end."""
+    groups = torch.distributed.distributed_c10d._world.pg_map
+    return all(backend == "gloo" for backend, _ in groups.values())
+
+
 def keys_below_backend_select() -> Any:
     return torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 

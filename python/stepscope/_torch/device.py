@@ -121,9 +121,10 @@ class DeviceWatch:
             self.events = Events(self.recorder, accelerator)
             runtime = cuda_runtime.find(accelerator)
             self.recorder.start_device_clock(self.events, runtime)
-            if runtime is not None:
-                self._start_downloads(runtime, accelerator)
             self.recorder.tap_device_waits(WAITING_LIBRARIES, self._stacks)
+            if runtime is not None:
+                with ignoring(RuntimeError):  # Without it, values come over through torch.
+                    self._space = cuda_runtime.DownloadSpace(self.recorder, runtime, accelerator)
         else:
             self.recorder.gap(
                 _DEVICE_TIME, f"on {kind} all times are the host's, and a device runs behind it"
@@ -132,10 +133,6 @@ class DeviceWatch:
             self.recorder.sample_device(uuid, NVML_LIBRARY)
         else:
             self.recorder.gap("ranks.device", "only an NVIDIA device with a UUID is sampled")
-
-    def _start_downloads(self, runtime: _core.CudaRuntime, accelerator: Accelerator) -> None:
-        with ignoring(torch.cuda.OutOfMemoryError):
-            self._space = cuda_runtime.DownloadSpace(self.recorder, runtime, accelerator)
 
     def read_counters(self) -> bool:
         """Takes torch's counters now, and after every step. False if there are none."""

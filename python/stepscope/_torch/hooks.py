@@ -90,7 +90,7 @@ def _put_on() -> None:
     wrap(torch.autograd, "grad", seen_as(listeners.grad()))
     wrap(torch.amp.GradScaler, "step", seen_as(listeners.scaled_step()))
     wrap(torch.utils.data.DataLoader, "__iter__", seen_as(listeners.iter()))
-    wrap(compat.LoaderIterator, "__next__", seen_as(listeners.fetch()))
+    wrap(compat.LoaderIterator, "__next__", seen_as(listeners.next()))
     # The user may watch a model and call a wrapper of it.
     wrap_calls_of(compat.compiled_module_type())
     wrap_calls_of(torch.nn.DataParallel)

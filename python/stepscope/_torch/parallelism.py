@@ -91,7 +91,7 @@ class Parallelism:
         for owner, name, category in engines.makers() if has_engine else ():
             self._patches.wrap(owner, name, self._making(category))
         if self.collectives is None and group_placement():
-            self._count_collectives(on_cpu=self._device.accelerator is None)
+            self._count_collectives(models)
         if self.collectives is not None and is_training:
             self._time_on_device(
                 self.collectives, is_sharded=is_sharded, is_zero=has_engine and not is_sharded
@@ -111,10 +111,17 @@ class Parallelism:
             watch.has_ddp = not is_sharded
             watch.exposure = Exposure(self.recorder, events, is_sharded=is_sharded)
 
-    def _count_collectives(self, on_cpu: bool) -> None:
+    def _count_collectives(self, models: list[torch.nn.Module]) -> None:
         from stepscope._torch.collectives import CollectiveWatch
 
-        self.collectives = CollectiveWatch(self.recorder, lambda bucket: self._tag([bucket]))
+        on_cpu = self._device.accelerator is None
+        # Only Python can tell the bytes of a sparse gradient.
+        is_dense = not any(vars(module).get("sparse") is True for module in stored.modules(*models))
+        self.collectives = CollectiveWatch(
+            self.recorder,
+            lambda bucket: self._tag([bucket]),
+            counts_gloo=on_cpu and is_dense and compat.has_only_gloo(),
+        )
         if on_cpu:
             self.collectives.totals.tap_gloo()
         if self._keeps_sizes:

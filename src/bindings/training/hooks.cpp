@@ -213,6 +213,7 @@ void bind_listeners(nb::module_& module) {
         nb::rv_policy::take_ownership, nb::keep_alive<0, 1>());
   };
   add("iter", &TorchHooks::begin_iter, true);
+  add("next", &TorchHooks::begin_next, true);
   add("fetch", &TorchHooks::begin_fetch, true);
   add("forward", &TorchHooks::begin_forward, true);
   add("backward", &TorchHooks::begin_backward, true);

@@ -122,11 +122,13 @@ void TorchHooks::begin_iter(const Arguments& call) {
   guarded(kDataGap, [&] { core_.begin_fetch(call_of(call), true); });
 }
 
+void TorchHooks::begin_next(const Arguments& call) {
+  if (!call.positional.empty()) notice_workers(call.positional[0]);
+  begin_fetch(call);
+}
+
 void TorchHooks::begin_fetch(const Arguments& call) {
-  guarded(kDataGap, [&] {
-    if (!call.positional.empty()) notice_workers(call.positional[0]);
-    core_.begin_fetch(call_of(call), false);
-  });
+  guarded(kDataGap, [&] { core_.begin_fetch(call_of(call), false); });
 }
 
 void TorchHooks::begin_unseen(const Arguments& call) {

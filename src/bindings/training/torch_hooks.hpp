@@ -41,6 +41,8 @@ class TorchHooks : public record::HookCallbacks {
   [[nodiscard]] std::vector<std::int64_t> model_times_ns() const;
 
   void begin_iter(const Arguments& call);
+  /// Of a loader's iterator. `begin_fetch` is for a framework's own function.
+  void begin_next(const Arguments& call);
   void begin_fetch(const Arguments& call);
   void begin_forward(const Arguments& call);
   void begin_backward(const Arguments& call);

@@ -17,12 +17,30 @@ CollectiveTotals::ComputeClock this_threads_compute_clock() {
   };
 }
 
-std::optional<std::uint32_t> CollectiveTotals::add_kind(std::string op, std::string function,
-                                                        std::string dtype) {
+std::optional<std::uint32_t> CollectiveTotals::add_kind(std::string_view op,
+                                                        std::string_view function,
+                                                        std::string_view dtype) {
   const std::scoped_lock lock(mutex_);
-  if (kinds_ == store::kMaxCollectiveKinds || !recorder_.is_active()) return std::nullopt;
-  const store::CollectiveKind kind{kinds_, std::move(op), std::move(function), std::move(dtype)};
-  return recorder_.journal().write(kind) ? std::optional(kinds_++) : std::nullopt;
+  const auto known = std::ranges::find_if(kinds_, [&](const store::CollectiveKind& kind) {
+    return kind.function == function && kind.dtype == dtype;
+  });
+  const auto id = static_cast<std::uint32_t>(known - kinds_.begin());
+  if (known != kinds_.end()) return id;
+  if (id == store::kMaxCollectiveKinds || !recorder_.is_active()) return std::nullopt;
+  store::CollectiveKind kind{id, std::string(op), std::string(function), std::string(dtype)};
+  if (!recorder_.journal().write(kind)) return std::nullopt;
+  kinds_.push_back(std::move(kind));
+  return id;
+}
+
+void CollectiveTotals::tag_bucket(const void* storage, std::int64_t bytes) {
+  recorder_.memory_events().push(
+      {memory::EventKind::existing, reinterpret_cast<std::uintptr_t>(storage),
+       memory::with_category(static_cast<std::uint64_t>(bytes), Category::gradients)});
+}
+
+void CollectiveTotals::note_uncounted_bytes() {
+  recorder_.journal().write_gap("collectives.bytes", "those of sparse tensors are left out");
 }
 
 CollectiveTotals::Place CollectiveTotals::place() const {

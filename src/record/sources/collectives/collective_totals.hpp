@@ -14,6 +14,7 @@
 #include <string>
 
 #include "record/recorder.hpp"
+#include "record/sources/collectives/gloo_calls.hpp"
 #include "record/sources/collectives/gloo_tap.hpp"
 #include "store/records.hpp"
 
@@ -27,8 +28,9 @@ class CollectiveTotals : public Source {
   CollectiveTotals(Recorder& recorder, ComputeClock compute_ns)
       : recorder_(recorder), compute_ns_(std::move(compute_ns)) {}
 
-  /// Nothing once there are kMaxCollectiveKinds.
-  std::optional<std::uint32_t> add_kind(std::string op, std::string function, std::string dtype);
+  /// The same number for the same kind. Nothing once there are kMaxCollectiveKinds.
+  std::optional<std::uint32_t> add_kind(std::string_view op, std::string_view function,
+                                        std::string_view dtype);
   /// Keeps the size of each call in every step, and not only in scanned ones.
   void keep_sizes() { keeps_sizes_ = true; }
 
@@ -44,9 +46,22 @@ class CollectiveTotals : public Source {
     if (recorder_.is_active()) tap_ = GlooTap::attach(*this);
   }
 
+  /// Counts gloo's usual calls itself. Returns the c10d operators that need no kernel of ours.
+  std::vector<std::string> count_gloo_calls() {
+    if (recorder_.is_active()) calls_ = GlooCalls::attach(*this);
+    return calls_ ? calls_->operators() : std::vector<std::string>();
+  }
+  // For that.
+  [[nodiscard]] bool is_training_thread() const {
+    return recorder_.is_active() && recorder_.hooks().is_training_thread();
+  }
+  void tag_bucket(const void* storage, std::int64_t bytes);
+  void note_uncounted_bytes();
+
   void end_step(std::int64_t /*settled*/) override { flush(); }
   void stop() override {
     tap_.reset();
+    calls_.reset();
     flush();
   }
 
@@ -74,11 +89,12 @@ class CollectiveTotals : public Source {
   std::atomic<bool> keeps_sizes_{false};
 
   std::mutex mutex_;
-  std::uint32_t kinds_ = 0;
+  std::vector<store::CollectiveKind> kinds_;
   store::Collectives pending_;
   int in_flight_ = 0;
   std::optional<Stretch> stretch_;
   std::unique_ptr<GlooTap> tap_;
+  std::unique_ptr<GlooCalls> calls_;
 };
 
 /// The clock of the calling thread, for any thread to read.

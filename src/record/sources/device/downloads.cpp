@@ -70,8 +70,18 @@ void Downloads::deliver_ready() {
   if (is_idle() || !recorder_.is_active() ||
       recorder_.steps().tokens().flops().pending() != nullptr)
     return;
+  if (!runtime_->is_trusted()) return give_up();
   if (!runtime_->stream()) return;
   while (!is_idle() && runtime_->has_passed(under_way_.front().event)) deliver_first();
+}
+
+// Steps must not wait for ever for what will not come.
+void Downloads::give_up() {
+  recorder_.journal().write_gap("device values",
+                                "a call to the CUDA runtime failed, and the counts and logged "
+                                "values that were on their way are lost");
+  under_way_.clear();
+  tell_clock();
 }
 
 void Downloads::deliver_all() {

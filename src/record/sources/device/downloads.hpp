@@ -56,6 +56,7 @@ class Downloads : public Source {
   bool enqueue(std::span<const Region> regions, std::int64_t step, Deliver deliver);
   [[nodiscard]] std::optional<std::size_t> room_for(std::size_t bytes) const;
   void deliver_first();
+  void give_up();
   void tell_clock();
 
   Recorder& recorder_;

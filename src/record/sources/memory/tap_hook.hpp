@@ -21,9 +21,10 @@ struct Hook {
     return reinterpret_cast<Function*>(original.load(std::memory_order_relaxed));
   }
 
-  bool install(std::string_view library, void* replacement) {
+  bool install(std::string_view library, void* replacement,
+               system::ImportPatch::Slots slots = system::ImportPatch::Slots::imports) {
     if (patch) return true;  // Left in place by `remove` or by a fork.
-    patch = system::ImportPatch::find(library, symbol);
+    patch = system::ImportPatch::find(library, symbol, slots);
     if (!patch) return false;
     original = patch->original();
     return patch->apply(replacement);
