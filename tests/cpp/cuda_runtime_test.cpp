@@ -77,8 +77,9 @@ struct FakeTorchEvents : record::SharedEvents {
   }
   std::optional<std::int64_t> elapsed_ns(std::uint32_t from, std::uint32_t to) override {
     ++calls;
-    if (!cuda.events[to].done_ms) return std::nullopt;
-    return std::llround((*cuda.events[to].done_ms - *cuda.events[from].done_ms) * 1e6);
+    const std::optional<float> begin = cuda.events[from].done_ms;
+    const std::optional<float> end = cuda.events[to].done_ms;
+    return begin && end ? std::optional(std::llround((*end - *begin) * 1e6)) : std::nullopt;
   }
   void wait_for(std::uint32_t /*slot*/) override { cuda.run(); }
   std::optional<Handles> handles(std::uint32_t slot) override {
@@ -106,8 +107,8 @@ class NativeCuda : public InDirectory {
   }
 
   std::shared_ptr<record::Downloads> downloads() {
-    std::vector<void*> handles;
-    for (FakeCuda::Event& event : cuda.events) handles.push_back(&event);
+    std::vector<void*> handles(cuda.events.size());
+    for (std::size_t i = 0; i < handles.size(); ++i) handles[i] = &cuda.events[i];
     return recorder.sources().start<record::Downloads>(recorder, runtime, pinned, handles, "probe",
                                                        "probe");
   }
@@ -196,9 +197,10 @@ TEST_F(NativeCuda, DownloadsArriveWholeAndInOrderThroughAFullBuffer) {
   int arrived = 0;
   constexpr int kTries = 2000;
   for (int i = 0; i < kTries; ++i) {
-    const std::string_view part = std::string_view(source).substr(random() % 300, random() % 700);
+    const std::size_t offset = random() % 300;
+    const std::string_view part = std::string_view(source).substr(offset, random() % 700);
     const std::array<record::Downloads::Region, 2> regions = {
-        {{"ab", 2}, {part.data(), part.size()}}};
+        {{"ab", 2}, {&source[offset], part.size()}}};
     started +=
         queue->start(regions, 1,
                      [&, part, turn = started](std::span<const void* const> places) {

@@ -103,7 +103,9 @@ TEST(RepeatingLedger, ReportsWhatThePlainOneDoes) {
     const auto into = [](std::string& log) {
       return [&log](const memory::WindowReport& report) {
         store::append_record(log, report.memory);
-        store::append_record(log, report.largest);
+        // Blocks of one size come in any order.
+        for (const store::LargeBlock& block : report.largest.blocks)
+          log += std::to_string(block.bytes);
       };
     };
     memory::Ledger plain(into(logs[0]));

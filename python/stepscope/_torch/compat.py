@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
@@ -91,8 +90,8 @@ def is_symbolic_pass() -> bool:
     native: Any = torch._C
     keys = native._TorchDispatchModeKey
     modes = map(native._get_dispatch_mode, (keys.FAKE, keys.PROXY, keys.FUNCTIONAL))
-    signs = (*signs_of_tracers()[:-1], functools.partial(dict.get, *fx_flag()))
-    return any(sign() for sign in signs) or any(mode is not None for mode in modes)
+    is_traced = dict.get(*fx_flag()) or any(sign() for sign in signs_of_tracers()[:-1])
+    return bool(is_traced) or any(mode is not None for mode in modes)
 
 
 def exit_dispatch_mode(mode: Any) -> None:

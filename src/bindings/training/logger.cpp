@@ -4,11 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <limits>
 
-#include "base/encoding.hpp"
 #include "steps/catalogue.hpp"
 
 namespace stepscope::bindings {
@@ -27,38 +23,6 @@ bool read_number(PyObject* value, double& number) {
   int overflow = 0;
   number = static_cast<double>(PyLong_AsLongLongAndOverflow(value, &overflow));
   return overflow == 0;
-}
-
-double from_bfloat16(const char* data) {
-  return std::bit_cast<float>(std::uint32_t{load_word<std::uint16_t>(data)} << 16U);
-}
-
-double from_float16(const char* data) {
-  const unsigned bits = load_word<std::uint16_t>(data);
-  const int exponent = static_cast<int>(bits >> 10U & 0x1FU);
-  const unsigned fraction = bits & 0x3FFU;
-  double size = std::ldexp(exponent == 0 ? 2 * fraction : 0x400U | fraction, exponent - 25);
-  if (exponent == 0x1F) size = fraction == 0 ? HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
-  return (bits & 0x8000U) != 0 ? -size : size;
-}
-
-template <class Number>
-double from_native(const char* data) {
-  return static_cast<double>(load_word<Number>(data));
-}
-
-using ScalarReader = double (*)(const char*);
-
-/// Null for a type that Python has to read.
-ScalarReader reader_of(const nb::dlpack::dtype& type) {
-  if (type == nb::dtype<float>()) return from_native<float>;
-  if (type == nb::dtype<double>()) return from_native<double>;
-  if (type == nb::dtype<std::int64_t>()) return from_native<std::int64_t>;
-  if (type == nb::dtype<std::int32_t>()) return from_native<std::int32_t>;
-  const auto code = static_cast<nb::dlpack::dtype_code>(type.code);
-  if (type.bits != 16) return nullptr;
-  if (code == nb::dlpack::dtype_code::Bfloat) return from_bfloat16;
-  return code == nb::dlpack::dtype_code::Float ? from_float16 : nullptr;
 }
 
 }  // namespace
@@ -125,14 +89,29 @@ bool Logger::log_for_framework(nb::handle logs, nb::handle step) {
 }
 
 // While Python holds values that are on their way, later ones queue behind them, to stay in order.
+bool Logger::log_later(std::span<const record::Downloads::Region> regions, LateValues late,
+                       std::int64_t step) {
+  auto deliver = [&recorder = recorder_, late = std::move(late),
+                  step](std::span<const void* const> places) {
+    std::vector<Metric> arrived(late.size());
+    for (std::size_t i = 0; i < late.size(); ++i) {
+      arrived[i] = {late[i].first, late[i].second(static_cast<const char*>(places[i]))};
+    }
+    recorder.log(arrived, step);
+  };
+  record::Downloads& downloads = *reader_->downloads;
+  downloads.deliver_ready();  // A run that only logs has no steps at which to do so.
+  return !recorder_.steps().awaits_counts() &&
+         downloads.start(regions, recorder_.steps().last_step(), std::move(deliver));
+}
+
 bool Logger::log_with_tensors(nb::handle metrics, nb::handle step) {
-  static const nb::handle kIsNegated = interned("is_neg");
   std::int64_t number = recorder_.steps().last_step();
   if (reader_ == nullptr || !PyDict_CheckExact(metrics.ptr())) return false;
   if (!step.is_none() && !nb::try_cast(step, number, false)) return false;
   const nb::dict here;
   std::vector<record::Downloads::Region> regions;
-  std::vector<std::pair<std::string, ScalarReader>> late;
+  LateValues late;
   for (const auto [key, value] : nb::borrow<nb::dict>(metrics)) {
     const std::optional<std::string_view> name = text_of(key);
     if (!name) return false;
@@ -140,37 +119,18 @@ bool Logger::log_with_tensors(nb::handle metrics, nb::handle step) {
       here[key] = value;
       continue;
     }
-    const std::optional<DenseTensors::View> view = reader_->tensors().view(value);
-    const ScalarReader read = view ? reader_of(view->dtype) : nullptr;
-    if (read == nullptr || view->ndim != 0 || view->data == nullptr) return false;
-    if (is_true(nb::getattr(value, kIsNegated)())) return false;  // Its sign is not in its data.
-    const char* data = static_cast<const char*>(view->data) + view->byte_offset;
-    if (view->device.device_type == nb::device::cpu::value) {
-      here[key] = read(data);
-    } else if (reader_->is_on_device(*view)) {
-      regions.push_back({data, view->dtype.bits / 8U});
-      late.emplace_back(*name, read);
+    const std::optional<Scalar> scalar = scalar_in(reader_->tensors(), value);
+    if (scalar && scalar->view.device.device_type == nb::device::cpu::value) {
+      here[key] = scalar->read(scalar->data);
+    } else if (scalar && reader_->is_on_device(scalar->view)) {
+      regions.push_back({scalar->data, scalar->view.dtype.bits / 8U});
+      late.emplace_back(*name, scalar->read);
     } else {
       return false;
     }
   }
   if (!recorder_.is_active()) return true;
-  if (!late.empty()) {
-    auto deliver = [&recorder = recorder_, late = std::move(late),
-                    number](std::span<const void* const> places) {
-      std::vector<Metric> arrived;
-      for (std::size_t i = 0; i < late.size(); ++i) {
-        arrived.push_back({late[i].first, late[i].second(static_cast<const char*>(places[i]))});
-      }
-      recorder.log(arrived, number);
-    };
-    record::Downloads& downloads = *reader_->downloads;
-    downloads.deliver_ready();  // A run that only logs has no steps at which to do so.
-    if (recorder_.steps().awaits_counts() ||
-        !downloads.start(regions, recorder_.steps().last_step(), std::move(deliver))) {
-      return false;
-    }
-  }
+  if (!late.empty() && !log_later(regions, std::move(late), number)) return false;
   return log_plain(here, step);
 }
 

@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "bindings/training/scalar.hpp"
 #include "bindings/training/tensor_reader.hpp"
 
 namespace stepscope::bindings {
@@ -36,9 +37,13 @@ class Logger {
     std::uint32_t id = 0;
   };
 
+  using LateValues = std::vector<std::pair<std::string, ScalarReader>>;
+
   template <bool kSkipsOurs>
   bool log_numbers(nb::handle metrics, nb::handle step);
   bool log_with_other_keys(std::optional<std::int64_t> step);
+  bool log_later(std::span<const record::Downloads::Region> regions, LateValues late,
+                 std::int64_t step);
   bool log_with_tensors(nb::handle metrics, nb::handle step);
 
   record::Recorder& recorder_;

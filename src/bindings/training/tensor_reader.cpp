@@ -53,10 +53,10 @@ std::span<const std::int64_t> shape_of(const View& view) {
 }
 
 /// Of integers in one or two dimensions.
-std::optional<Grid> grid_in(const View& view, int dimensions) {
+Grid grid_in(const View& view, int dimensions) {
   if (view.ndim != dimensions || view.data == nullptr || view.strides == nullptr ||
       !(has_type(view, TypeCode::Int) || has_type(view, TypeCode::Bool))) {
-    return std::nullopt;
+    return {};
   }
   const bool has_rows = dimensions == 2;
   return Grid{static_cast<const char*>(view.data) + view.byte_offset,
@@ -68,7 +68,7 @@ std::optional<Grid> grid_in(const View& view, int dimensions) {
 }
 
 /// The part of `batch` that an input of this name is, or null.
-std::optional<Grid>* part_named(TokenBatch& batch, std::string_view name) {
+Grid* part_named(TokenBatch& batch, std::string_view name) {
   if (name == "attention_mask") return &batch.mask;
   if (name == "labels") return &batch.labels;
   if (name == "position_ids") return &batch.positions;
@@ -133,22 +133,24 @@ bool TensorReader::count_inputs(const record::Conventions& conventions) {
       if (input.name == "attention_mask" && !input.value.is_none()) return false;
       continue;
     }
-    input.view = tensors_.view(input.value);
-    if (!input.view || std::ranges::find(kRareInputs, input.name) != kRareInputs.end() ||
-        std::ranges::find(shape_of(*input.view), 0) != shape_of(*input.view).end()) {
+    const std::optional<View> view = tensors_.view(input.value);
+    if (!view || std::ranges::count(kRareInputs, input.name) > 0 ||
+        std::ranges::count(shape_of(*view), 0) > 0) {
       return false;
     }
+    input.view = *view;
+    input.is_tensor = true;
     if (input.name == "input_ids" ||
-        (main == nullptr && input.view->ndim > 0 && is_input_name(input.name))) {
+        (main == nullptr && input.view.ndim > 0 && is_input_name(input.name))) {
       main = &input;
     }
   }
   if (main == nullptr || !recorder_.is_active()) return false;
-  const bool has_tokens = main->name == "input_ids" || holds_ids(*main->view);
+  const bool has_tokens = main->name == "input_ids" || holds_ids(main->view);
   if (!(has_tokens ? count_tokens(*main, conventions) : count_features(*main))) return false;
   for (const Input& input : inputs_) {
-    if (input.view && input.view->ndim > 0) {
-      push(EventKind::claim_batch, DenseTensors::address_of(*input.view));
+    if (input.view.ndim > 0) {
+      push(EventKind::claim_batch, DenseTensors::address_of(input.view));
     }
   }
   return true;
@@ -156,11 +158,10 @@ bool TensorReader::count_inputs(const record::Conventions& conventions) {
 
 bool TensorReader::count_features(const Input& main) {
   for (const Input& input : inputs_) {
-    const bool is_of_tokens =
-        input.name == "labels" ? input.view && input.view->ndim > 1 : input.name == "cu_seq_lens_q";
-    if (is_of_tokens && input.view) return false;
+    if (input.name == "labels" && input.view.ndim > 1) return false;
+    if (input.name == "cu_seq_lens_q" && input.is_tensor) return false;
   }
-  const std::span<const std::int64_t> shape = shape_of(*main.view);
+  const std::span<const std::int64_t> shape = shape_of(main.view);
   recorder_.steps().saw_batch(shape, {shape[0]});
   record::BatchSize size;
   size[record::Stream::media] = {
@@ -170,49 +171,49 @@ bool TensorReader::count_features(const Input& main) {
   return true;
 }
 
-bool TensorReader::count_tokens(const Input& main, const record::Conventions& conventions) {
-  TokenBatch batch{.ids = grid_in(*main.view, 2), .conventions = conventions};
-  const bool is_here = is_on_host(*main.view);
-  if (!batch.ids || main.name.ends_with("embeds") || part_named(batch, main.name) != nullptr) {
-    return false;
-  }
-  bool has_data = false;
+/// False if an input is more than `count_batch` knows of, or lies elsewhere than `main`.
+bool TensorReader::add_parts(const Input& main, TokenBatch& batch) const {
   for (const Input& input : inputs_) {
-    if (!input.view || &input == &main) continue;
-    std::optional<Grid>* part = part_named(batch, input.name);
+    if (!input.is_tensor || &input == &main) continue;
+    Grid* part = part_named(batch, input.name);
     if (part == nullptr) {  // Floats in rows are images or sound, beside the tokens.
-      if (!is_integer(*input.view) && input.view->ndim > 1 && is_input_name(input.name))
-        return false;
+      if (!is_integer(input.view) && input.view.ndim > 1 && is_input_name(input.name)) return false;
       continue;
     }
     const bool is_list = part == &batch.boundaries;
-    *part = grid_in(*input.view, is_list ? 1 : 2);
-    has_data = true;
-    if (!*part || !(is_here ? is_on_host(*input.view) : is_on_device(*input.view)) ||
-        (!is_list && !std::ranges::equal(shape_of(*input.view), shape_of(*main.view)))) {
+    *part = grid_in(input.view, is_list ? 1 : 2);
+    if (!*part || !(is_on_host(main.view) ? is_on_host(input.view) : is_on_device(input.view)) ||
+        (!is_list && !std::ranges::equal(shape_of(input.view), shape_of(main.view)))) {
       return false;
     }
   }
-  if (batch.positions ? main.name != "input_ids" : batch.boundaries.has_value()) return false;
+  return batch.positions ? main.name == "input_ids" : !batch.boundaries;
+}
 
-  const std::int64_t slots = batch.ids->rows * batch.ids->columns;
+bool TensorReader::count_tokens(const Input& main, const record::Conventions& conventions) {
+  TokenBatch batch{.ids = grid_in(main.view, 2), .conventions = conventions};
+  if (!batch.ids || main.name.ends_with("embeds") || part_named(batch, main.name) != nullptr ||
+      !add_parts(main, batch)) {
+    return false;
+  }
+  const std::int64_t slots = batch.ids.rows * batch.ids.columns;
   TokenCounts counts{.slots = slots};
   record::BatchSize size;
-  if (is_here || !has_data) {
+  if (is_on_host(main.view) || !(batch.mask || batch.labels || batch.positions)) {
     const record::BatchCounts found = record::count_batch(batch);
     counts = {found.samples, slots, found.real, found.supervised};
     size.document_pairs = found.document_pairs;
-  } else if (!is_on_device(*main.view) || !count_later(batch)) {
+  } else if (!is_on_device(main.view) || !count_later(batch)) {
     return false;
   } else if (batch.positions) {
     size.document_pairs = 0;
   } else {
-    counts.samples = batch.ids->rows;
+    counts.samples = batch.ids.rows;
     if (!batch.mask) counts.real = slots;
   }
-  recorder_.steps().saw_batch(shape_of(*main.view), counts);
-  size[record::Stream::tokens] = {static_cast<double>(batch.ids->rows),
-                                  static_cast<double>(batch.ids->columns)};
+  recorder_.steps().saw_batch(shape_of(main.view), counts);
+  size[record::Stream::tokens] = {static_cast<double>(batch.ids.rows),
+                                  static_cast<double>(batch.ids.columns)};
   if (batch.labels) size[record::Stream::target] = size[record::Stream::tokens];
   recorder_.steps().tokens().flops().set_batch(size);
   return true;
@@ -221,12 +222,12 @@ bool TensorReader::count_tokens(const Input& main, const record::Conventions& co
 /// Fetches the batch from the device, and then adds the counts that its shape does not give.
 bool TensorReader::count_later(const TokenBatch& batch) {
   const auto is_read = [](const TokenBatch& of, auto grid) {
-    return (of.*grid).has_value() && (grid != &TokenBatch::ids || of.reads_ids());
+    return of.*grid && (grid != &TokenBatch::ids || of.reads_ids());
   };
   std::array<record::Downloads::Region, kGrids.size()> regions;
   std::size_t count = 0;
   for (const auto grid : kGrids) {
-    if (is_read(batch, grid)) regions[count++] = {(batch.*grid)->data, (batch.*grid)->bytes()};
+    if (is_read(batch, grid)) regions[count++] = {(batch.*grid).data, (batch.*grid).bytes()};
   }
   const std::int64_t step = recorder_.steps().current_step();
   const auto deliver = [&tokens = recorder_.steps().tokens(), batch, step,
@@ -234,7 +235,7 @@ bool TensorReader::count_later(const TokenBatch& batch) {
     TokenBatch here = batch;
     auto place = places.begin();
     for (const auto grid : kGrids) {
-      if (is_read(here, grid)) (here.*grid)->data = *place++;
+      if (is_read(here, grid)) (here.*grid).data = *place++;
     }
     const record::BatchCounts found = record::count_batch(here);
     TokenCounts late{.supervised = found.supervised};

@@ -43,13 +43,15 @@ class TensorReader {
   struct Input {
     std::string_view name;
     nb::handle value;
-    std::optional<DenseTensors::View> view{};
+    DenseTensors::View view{};
+    bool is_tensor = false;
   };
 
   bool add_input(nb::handle name, nb::handle value);
   bool count_inputs(const record::Conventions& conventions);
   bool count_features(const Input& main);
   bool count_tokens(const Input& main, const record::Conventions& conventions);
+  bool add_parts(const Input& main, record::TokenBatch& batch) const;
   bool count_later(const record::TokenBatch& batch);
   void push(memory::EventKind kind, std::uint64_t address, std::uint64_t value = 0);
 

@@ -46,7 +46,8 @@ struct StackSampler::Shared {
   Wakeup wakeup;
   system::ThreadProbe probe;
   std::optional<std::int64_t> cpu_ns;  ///< The thread's, at the last sample.
-  std::optional<store::StackSample> last;
+  store::StackSample last;
+  bool has_last = false;
   bool was_blocked = false;
   steady_clock::time_point moved_at = sampled_at;  ///< When the thread was last found to have run.
 
@@ -90,12 +91,12 @@ void StackSampler::Shared::sample(system::Worker::Link& link, std::chrono::nanos
   const std::optional<std::int64_t> before_ns = std::exchange(cpu_ns, probe.cpu_ns());
   const std::optional<std::chrono::nanoseconds> ran =
       before_ns && cpu_ns ? std::optional(1ns * (*cpu_ns - *before_ns)) : std::nullopt;
-  if (ran == 0ns && was_blocked && last) {
+  if (ran == 0ns && was_blocked && has_last) {
     take_position(link);
     return write_sample(link, now);
   }
   const bool was_busy = ran && *ran * 100 >= (now - sampled_at) * 98;
-  if (last && ran && idle_rest(sampled_at - moved_at) > period) {
+  if (has_last && ran && idle_rest(sampled_at - moved_at) > period) {
     // Most of a long rest still belongs to the wait.
     const steady_clock::time_point woke_at = now - std::max(*ran, period);
     if (woke_at > sampled_at) write_sample(link, woke_at);
@@ -109,32 +110,33 @@ void StackSampler::Shared::sample(system::Worker::Link& link, std::chrono::nanos
 void StackSampler::Shared::take_position(system::Worker::Link& link) {
   link.use([&] {
     const store::LivePosition& position = recorder.journal().position();
-    last->step = position.step.load(std::memory_order_relaxed);
-    last->phase = static_cast<store::PhaseId>(position.phase.load(std::memory_order_relaxed));
+    last.step = position.step.load(std::memory_order_relaxed);
+    last.phase = static_cast<store::PhaseId>(position.phase.load(std::memory_order_relaxed));
   });
-  if (was_blocked) last->activity = activity_now(Activity::blocked);
+  if (was_blocked) last.activity = activity_now(Activity::blocked);
 }
 
 void StackSampler::Shared::read_stack(system::Worker::Link& link, pthread_t thread) {
   // Python makes the holder of its lock give it up after 5 ms. An operator gives it up at once.
   constexpr auto kHeldAgainstUs = 4ms;
-  const Activity usual = last.emplace().activity;
-  const Activity activity = activity_now(was_blocked ? Activity::blocked : usual);
+  const Activity activity = activity_now(was_blocked ? Activity::blocked : Activity::native);
   const steady_clock::time_point asked_at = steady_clock::now();
   steady_clock::time_point read_at = asked_at;
   const std::vector<Frame> frames = interpreter->read(thread, &table, [&] {
     read_at = steady_clock::now();
     take_position(link);
   });
-  if (frames.empty()) {
+  has_last = !frames.empty();
+  if (!has_last) {
     sampled_at = read_at;
-    return last.reset();
+    return;
   }
-  last->activity =
-      activity == usual && read_at - asked_at > kHeldAgainstUs ? Activity::python : activity;
+  last.activity = activity == Activity::native && read_at - asked_at > kHeldAgainstUs
+                      ? Activity::python
+                      : activity;
   link.use([&] {
     const std::scoped_lock lock(mutex);
-    if (!is_stopped) last->node = table.node_of(frames);
+    if (!is_stopped) last.node = table.node_of(frames);
   });
   write_sample(link, read_at);
 }
@@ -142,10 +144,10 @@ void StackSampler::Shared::read_stack(system::Worker::Link& link, pthread_t thre
 void StackSampler::Shared::write_sample(system::Worker::Link& link,
                                         steady_clock::time_point until) {
   const std::chrono::nanoseconds covered = until - std::exchange(sampled_at, until);
-  last->milliseconds = static_cast<std::uint32_t>((covered + 500us) / 1ms);
+  last.milliseconds = static_cast<std::uint32_t>((covered + 500us) / 1ms);
   link.use([&] {
     const std::scoped_lock lock(mutex);
-    if (!is_stopped) recorder.journal().write(*last);
+    if (!is_stopped) recorder.journal().write(last);
   });
 }
 

@@ -38,28 +38,29 @@ std::int64_t count_in_row(const Grid& grid, std::int64_t row, std::int64_t value
 /// A packed row's padding is the unlabelled run of pad ids that ends it, masked or not. A mask says
 /// that an unlabelled end of text is real, so only its position can overrule that.
 std::int64_t start_of_padding(const TokenBatch& batch, std::int64_t row) {
-  std::int64_t end = batch.positions->columns;
+  std::int64_t end = batch.positions.columns;
   while (batch.reads_ids() && end > 0 &&
-         element(*batch.ids, row, end - 1) == batch.conventions.pad_id &&
-         element(*batch.labels, row, end - 1) == kIgnoredLabel &&
-         (!batch.mask || element(*batch.positions, row, end - 1) == 0)) {
+         element(batch.ids, row, end - 1) == batch.conventions.pad_id &&
+         element(batch.labels, row, end - 1) == kIgnoredLabel &&
+         (!batch.mask || element(batch.positions, row, end - 1) == 0)) {
     --end;
   }
   return end;
 }
 
 /// A document begins where the position does not rise. Padding joins the document before it.
-void count_packed_row(const TokenBatch& batch, std::int64_t row, BatchCounts& counts) {
-  const Grid& positions = *batch.positions;
+/// Returns the pairs.
+std::int64_t count_packed_row(const TokenBatch& batch, std::int64_t row, BatchCounts& counts) {
+  const Grid& positions = batch.positions;
   const std::int64_t end = start_of_padding(batch, row);
-  counts.real += batch.mask ? count_in_row(*batch.mask, row, 0, 0, end) : end;
-  *counts.document_pairs += with_row(positions, row, [&](const auto* data) {
+  counts.real += batch.mask ? count_in_row(batch.mask, row, 0, 0, end) : end;
+  return with_row(positions, row, [&](const auto* data) {
     const std::int64_t stride = positions.column_stride;
     std::int64_t pairs = 0;
     std::int64_t start = 0;
     for (std::int64_t column = 1; column < end; ++column) {
       if (data[column * stride] > data[(column - 1) * stride]) continue;
-      if (batch.mask && count_in_row(*batch.mask, row, 0, column - 1, column + 1) < 2) continue;
+      if (batch.mask && count_in_row(batch.mask, row, 0, column - 1, column + 1) < 2) continue;
       ++counts.samples;
       pairs += (column - start) * (column - start);
       start = column;
@@ -86,19 +87,21 @@ std::size_t Grid::bytes() const {
 }
 
 BatchCounts count_batch(const TokenBatch& batch) {
-  BatchCounts counts{.samples = batch.ids->rows};
+  BatchCounts counts{.samples = batch.ids.rows};
   if (batch.positions) {
-    counts.document_pairs = 0;
-    for (std::int64_t row = 0; row < batch.ids->rows; ++row) count_packed_row(batch, row, counts);
+    std::int64_t pairs = 0;
+    for (std::int64_t row = 0; row < batch.ids.rows; ++row)
+      pairs += count_packed_row(batch, row, counts);
+    counts.document_pairs = pairs;
   } else if (batch.mask) {
-    counts.real = count_other_than(*batch.mask, 0, 0);
+    counts.real = count_other_than(batch.mask, 0, 0);
   } else {
-    counts.real = batch.ids->rows * batch.ids->columns;
+    counts.real = batch.ids.rows * batch.ids.columns;
   }
-  if (batch.boundaries) counts.document_pairs = pairs_between(*batch.boundaries);
+  if (batch.boundaries) counts.document_pairs = pairs_between(batch.boundaries);
   if (batch.labels) {
     const std::int64_t first = batch.conventions.drops_first_label ? 1 : 0;
-    counts.supervised = count_other_than(*batch.labels, kIgnoredLabel, first);
+    counts.supervised = count_other_than(batch.labels, kIgnoredLabel, first);
   }
   return counts;
 }

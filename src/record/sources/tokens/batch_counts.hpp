@@ -18,6 +18,8 @@ struct Grid {
   std::int64_t row_stride = 0;
   std::int64_t column_stride = 1;
 
+  /// Whether the batch has it.
+  explicit operator bool() const { return data != nullptr; }
   /// From its first element to the end of its last.
   [[nodiscard]] std::size_t bytes() const;
 };
@@ -32,15 +34,17 @@ struct Conventions {
 
 /// Rows of tokens. All grids but `boundaries` have the shape of `ids`.
 struct TokenBatch {
-  std::optional<Grid> ids{};
-  std::optional<Grid> mask{};
-  std::optional<Grid> labels{};
-  std::optional<Grid> positions{};   ///< They tell packed documents apart.
-  std::optional<Grid> boundaries{};  ///< One row: where each packed document begins, and the end.
+  Grid ids{};
+  Grid mask{};
+  Grid labels{};
+  Grid positions{};   ///< They tell packed documents apart.
+  Grid boundaries{};  ///< One row: where each packed document begins, and the end.
   Conventions conventions{};
 
   /// Whether `count_batch` looks at the data of `ids`, and not only at their shape.
-  [[nodiscard]] bool reads_ids() const { return positions && labels && conventions.pad_id; }
+  [[nodiscard]] bool reads_ids() const {
+    return positions && labels && conventions.pad_id.has_value();
+  }
 };
 
 struct BatchCounts {
