@@ -216,7 +216,7 @@ class Recorder:
 
 class StackSampler: ...
 
-_Place = tuple[dict[str, Any], str]
+_Place = tuple[Any, str]
 
 class CudaRuntime:
     @staticmethod

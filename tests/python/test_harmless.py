@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -249,6 +250,9 @@ def test_a_thousand_runs_leave_nothing_behind(tmp_path):
             run.watch(network, optimizer)
             network(torch.ones(1, 4)).sum().backward()
             optimizer.step()
+    assert everything_that_hooks_touch() == before
+    with stepscope.start(tmp_path / "sampled", quiet=True) as run:
+        time.sleep(0.3)
     assert everything_that_hooks_touch() == before
     assert len(list(tmp_path.glob("*/*.steplog"))) == 1000
 

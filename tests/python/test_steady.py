@@ -188,8 +188,26 @@ def test_memory_and_flops_follow_a_thaw_after_steps_have_repeated(tmp_path, thaw
     assert len(set(steps["peak_bytes"][2:40])) == len(set(steps["peak_bytes"][41:])) == 1
 
 
-def test_the_flags_that_the_core_reads_are_there():
-    assert all(table[name] is False for table, name in (compat.compiling_flag(), compat.fx_flag()))
+def test_the_flag_that_the_core_reads_is_torchs(monkeypatch):
+    monkeypatch.setitem(*compat.compiling_flag(), True)
+    assert torch.compiler.is_compiling()
+
+
+@pytest.mark.parametrize("tracer", ["fx", "jit", "vmap"])
+def test_a_tracers_pass_is_not_counted_after_steps_without_one(tmp_path, tracer):
+    network, batch = nn.Sequential(nn.Linear(4, 4)), torch.ones(2, 4)
+    optimizer = torch.optim.SGD(network.parameters())
+    with stepscope.start(tmp_path, quiet=True) as run:
+        run.watch(network, optimizer)
+        for step in range(3):
+            if (step, tracer) == (2, "fx"):
+                torch.fx.symbolic_trace(nn.Sequential(network))
+            elif (step, tracer) == (2, "jit"):
+                torch.jit.trace(network, batch, check_trace=False)
+            elif step == 2:
+                torch.func.vmap(network)(batch)
+            train(network, optimizer, lambda model: model(batch).sum())
+    assert stepscope.load(tmp_path).steps()["samples"] == [2, 2, 2]
 
 
 def test_threads_with_no_work_sleep(tmp_path):

@@ -73,10 +73,12 @@ def signs_of_tracers() -> tuple[Callable[[], Any], ...]:
     )
 
 
-def fx_flag() -> tuple[dict[str, Any], str]:
-    """Where torch.fx notes that it is tracing."""
+def fx_flag() -> tuple[Any, str]:
+    """Where torch.fx notes that it is tracing: from torch 2.14 on, for each thread."""
     from torch.fx import _symbolic_trace
 
+    if (local := vars(_symbolic_trace).get("_is_fx_tracing_tls")) is not None:
+        return local, "flag"
     return vars(_symbolic_trace), "_is_fx_tracing_flag"
 
 
@@ -90,7 +92,9 @@ def is_symbolic_pass() -> bool:
     native: Any = torch._C
     keys = native._TorchDispatchModeKey
     modes = map(native._get_dispatch_mode, (keys.FAKE, keys.PROXY, keys.FUNCTIONAL))
-    is_traced = dict.get(*fx_flag()) or any(sign() for sign in signs_of_tracers()[:-1])
+    owner, name = fx_flag()
+    is_fx = getattr(owner, "__dict__", owner).get(name)
+    is_traced = is_fx or any(sign() for sign in signs_of_tracers()[:-1])
     return bool(is_traced) or any(mode is not None for mode in modes)
 
 

@@ -46,20 +46,21 @@ class Observer {
   virtual void end(const Arguments& /*call*/, nb::handle /*error*/) {}
 };
 
-/// A module's global variable, read without running Python.
+/// A module's global variable or a thread's local one, read without running Python.
 class Variable {
  public:
-  /// `place` is the module's dict and the name.
-  explicit Variable(const nb::tuple& place) : globals_(place[0]), name_(place[1]) {}
+  /// `place` is the module's dict, or the `threading.local`, and the name.
+  explicit Variable(const nb::tuple& place) : owner_(place[0]), name_(place[1]) {}
 
   /// Whether it is there, and neither None nor False.
   [[nodiscard]] bool is_set() const {
-    const PyObject* value = PyDict_GetItem(globals_.ptr(), name_.ptr());
+    if (!PyDict_Check(owner_.ptr())) return nb::getattr(owner_, name_, Py_False).is(Py_True);
+    const PyObject* value = PyDict_GetItem(owner_.ptr(), name_.ptr());
     return value != nullptr && value != Py_None && value != Py_False;
   }
 
  private:
-  nb::object globals_;
+  nb::object owner_;
   nb::object name_;
 };
 

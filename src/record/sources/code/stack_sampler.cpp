@@ -176,6 +176,7 @@ StackSampler::StackSampler(Recorder& recorder, std::shared_ptr<Interpreter> inte
             } catch (const std::exception& error) {
               link.use([&] { shared->recorder.journal().write_gap("hotspots", error.what()); });
             }
+            shared->probe = system::ThreadProbe();  // Closes its file: the sampler may be kept.
             shared->interpreter->detach_thread();
           },
           &shared_->wakeup) {}
