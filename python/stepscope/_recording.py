@@ -284,11 +284,12 @@ class RecordingRun(Run):
 
     def end(self, error: BaseException | None) -> None:
         """Closes the run with the status that `error` means."""
-        if self._is_ending or not self.recorder.active:  # A signal handler may call it again.
+        if self._is_ending:  # A signal handler may call it again, at any line.
             return
         try:
             self._is_ending = True
-            self._end(self.stopped_by if error is None else error)
+            if self.recorder.active:
+                self._end(self.stopped_by if error is None else error)
         finally:
             self._is_ending = False
 
