@@ -63,9 +63,9 @@ class Patches:
 
     def remove(self) -> None:
         """Goes on where it stopped, if an interrupt cut it short."""
-        while self._patches:
-            if not self._patches[-1].undo():
-                _covered.append(self._patches[-1])
+        while last := self._patches[-1:]:  # A signal handler may empty the list at any line.
+            if not last[0].undo():
+                _covered.extend(last)
             del self._patches[-1:]
         # A wrapper under another run's comes off when that one has.
         while uncovered := [patch for patch in _covered if patch.undo()]:

@@ -92,6 +92,7 @@ class Watcher:
             recorder.allow_more_scans()
         recorder.schedule_profiles(run.options.profile_step)
         # None once closed: it refers back to this, where the garbage collector cannot see.
+        # A signal handler may close the run at any line, so each use reads it once.
         self.native: TorchHooks | None = recorder.connect(
             self,
             counter.reader,
@@ -138,8 +139,8 @@ class Watcher:
     @_puts_hooks_on
     def add_untrained(self, model: Module, name: str) -> None:
         """Adds a model that is in memory but is not trained, such as a reference model."""
-        if self.native is not None:
-            self._roster.add(self.native, model, name)
+        if (native := self.native) is not None:
+            self._roster.add(native, model, name)
             self.recorder.hooks.request_walk()
 
     def complete_batches_with(self, complete: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
@@ -153,8 +154,8 @@ class Watcher:
         self._count_in_python()
 
     def _count_in_python(self) -> None:
-        if self.native is not None:
-            self.native.counts_in_python = True
+        if (native := self.native) is not None:
+            native.counts_in_python = True
 
     def count_given(self, batch: Any, given: Sequence[Count]) -> None:
         conventions = next((w.conventions for w in self._watched.values()), Conventions())
@@ -189,8 +190,8 @@ class Watcher:
 
     def close(self) -> None:
         """Takes every hook off. A wrapper that someone has kept then only passes calls on."""
-        if self.native is not None:
-            hooks.listeners.remove(self.native)
+        if (native := self.native) is not None:
+            hooks.listeners.remove(native)
             self.native = None
         hooks.take_off_if_unused()
         self._scans.abandon()
@@ -221,8 +222,8 @@ class Watcher:
         return thread != threading.get_ident() and thread in sys._current_frames()
 
     def _publish_optimizers(self, all_of_them: list[Any], counted: list[Any]) -> None:
-        if self.native is not None:
-            self.native.optimizers, self.native.given_optimizers = all_of_them, counted
+        if (native := self.native) is not None:
+            native.optimizers, native.given_optimizers = all_of_them, counted
 
     def _layers(self) -> list[Module]:
         return _alive([watched.model for watched in self._watched.values()])
@@ -277,8 +278,8 @@ class Watcher:
             self._memory.is_untapped or self._device.reads_counters or self._run.job.may_be_alone
         )
         self._counter.follow(watched)
-        if self.native is not None:
-            self._roster.note(self.native, watched)
+        if (native := self.native) is not None:
+            self._roster.note(native, watched)
         if (counts := models.parameter_counts(watched)) != self._parameter_counts:
             self._parameter_counts = counts
             self.recorder.note_model(type(models.layers_of(watched[0])[-1]).__name__, *counts)
@@ -311,8 +312,8 @@ class Watcher:
 
     @guarded("time.phases_s.forward")
     def follow_wrapper(self, module: Module) -> bool:
-        if (watched := self._find(module)) is not None and self.native is not None:
-            self.native.watch(weakref.ref(module), watched.argument_names, *watched.conventions)
+        if (watched := self._find(module)) is not None and (native := self.native) is not None:
+            native.watch(weakref.ref(module), watched.argument_names, *watched.conventions)
         return watched is not None
 
     @guarded("time.phases_s.forward")

@@ -124,8 +124,8 @@ class Estimator:
         return self._pass is not None
 
     def abandon(self) -> None:
-        if self._pass is not None:
-            self._pass.trace.stop()
+        if (traced := self._pass) is not None:
+            traced.trace.stop()
             self._pass = None
 
     @guarded("flops")
